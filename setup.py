@@ -1,0 +1,49 @@
+from glob import glob
+
+from setuptools import find_packages, setup
+
+NAME = "bottle_perception"
+NODES = ("player", "detector", "metrics", "logger")
+
+setup(
+    name=NAME,
+    version="0.1.0",
+    description="Finds bottles for a beach-cleaning robot, and replays recordings to measure how well.",
+    license="AGPL-3.0-only",
+    python_requires=">=3.10",
+    packages=find_packages(include=[NAME, f"{NAME}.*"]),
+    package_data={NAME: ["py.typed", "reports/templates/*.html"]},
+    data_files=[
+        ("share/ament_index/resource_index/packages", [f"resource/{NAME}"]),
+        (f"share/{NAME}", ["package.xml"]),
+        (f"share/{NAME}/config", glob("config/*")),
+        (f"share/{NAME}/launch", glob("launch/*.py")),
+        (f"share/{NAME}/models", glob("models/bottle.*")),
+    ],
+    install_requires=[
+        "backports.zstd; python_version < '3.14'",
+        "jinja2>=3",
+        "lz4",
+        "numpy>=1.23",
+        "onnx>=1.16",
+        "onnxruntime>=1.18",
+        "opencv-python-headless>=4.8",
+        "openvino>=2025.0; platform_machine == 'x86_64'",
+        "pyyaml",
+        "rosbags>=0.11",
+        "threadpoolctl>=3",
+        "tqdm",
+    ],
+    extras_require={
+        "train": ["ultralytics-opencv-headless>=8.4.190,<8.5", "onnxslim"],
+        "test": ["pytest"],
+    },
+    entry_points={
+        "console_scripts": [
+            f"bottle-perception = {NAME}.cli.main:main",
+            # With a suffix, because pip puts them on the PATH, where `logger` is taken.
+            *(f"{node}_node = {NAME}.nodes.main:{node}" for node in NODES),
+        ]
+    },
+    zip_safe=False,
+)
