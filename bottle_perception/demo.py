@@ -1,0 +1,53 @@
+"""The demo recording and its labels, rendered on first use."""
+
+from __future__ import annotations
+
+import fcntl
+import shutil
+import sys
+from pathlib import Path
+
+from tqdm import tqdm
+
+from bottle_perception.boxes import Boxes
+from bottle_perception.datasets.yolo.labels import format_labels
+from bottle_perception.files import cache_folder
+from bottle_perception.recordings.demo import scenes
+from bottle_perception.recordings.demo.render import colour_image, depth_image
+from bottle_perception.recordings.demo.writer import BagWriter
+
+FRAMES = 150
+VERSION = 1  # Raise it when the pictures change, so that no cache serves the old ones.
+
+
+def demo() -> tuple[Path, Path]:
+    """The demo's `.bag` and its folder of labels, from the cache."""
+    folder = cache_folder() / f"demo-{VERSION}"
+    bag, labels = folder / "demo.bag", folder / "labels"
+    if not (bag.exists() and labels.exists()):
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with folder.with_suffix(".lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)  # Another process may be rendering it.
+            if not (bag.exists() and labels.exists()):
+                print(f"Rendering the demo recording, once, into {folder} (540 MB)", file=sys.stderr)
+                shutil.rmtree(folder, ignore_errors=True)
+                render(folder)
+    return bag, labels
+
+
+def render(folder: Path, frames: int = FRAMES, seed: int = scenes.DEMO_SEED) -> None:
+    """Write `demo.bag` and `labels/` into a new folder. The bag gets its name only when all is there."""
+    scene, cameras = scenes.drive(frames, seed)
+    lens, labels = scenes.COLOUR_LENS, folder / "labels"
+    labels.mkdir(parents=True)
+    (labels / "classes.txt").write_text("bottle\n")
+    writer = BagWriter(folder / "demo.part", scenes.FPS)
+    with writer.file:
+        writer.describe(lens, scenes.DEPTH_LENS, scenes.DEPTH_OFFSET_M)
+        for number, camera in enumerate(tqdm(cameras, unit="frame", leave=False, disable=None)):
+            rgb, xyxy = colour_image(scene, camera)
+            beside = camera.position + scenes.DEPTH_OFFSET_M * camera.axes[:, 0]
+            writer.add(number, rgb, depth_image(scene, camera._replace(lens=scenes.DEPTH_LENS, position=beside)))
+            truth = Boxes.of(xyxy).scaled(1 / lens.width, 1 / lens.height)
+            (labels / f"frame_{number:06d}.txt").write_text(format_labels(truth))
+    (folder / "demo.part").rename(folder / "demo.bag")

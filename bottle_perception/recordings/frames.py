@@ -1,0 +1,93 @@
+"""What every recording yields: frames of colour, depth, intrinsics and a stamp."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bottle_perception.errors import InputError
+from bottle_perception.pixels import Picture
+
+SECOND_NS = 10**9
+LAST_STAMP_NS = (2**31 - 2) * SECOND_NS  # A ROS 2 header holds no later time.
+USUAL_GAP_NS = SECOND_NS // 30
+
+
+class Intrinsics(NamedTuple):
+    """A pinhole camera, in pixels, with ROS's name for its distortion model."""
+
+    width: int
+    height: int
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    model: str = "plumb_bob"
+    distortion: tuple[float, ...] = (0.0,) * 5
+
+    @property
+    def matrix(self) -> np.ndarray:
+        return np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
+
+
+class Depth(NamedTuple):
+    """A depth image as recorded, so not aligned to colour. `read` gives metres, and 0 where unknown."""
+
+    stamp_ns: int
+    read: Callable[[], np.ndarray]
+    intrinsics: Intrinsics | None
+
+
+class Frame(NamedTuple):
+    """A colour frame. `read` decodes it, or raises `BadFrameError`."""
+
+    number: int
+    stamp_ns: int
+    read: Callable[[], Picture]
+    intrinsics: Intrinsics | None = None
+    depth: Depth | None = None
+    gap_ns: int = 0  # How long real-time playback waits between the frame before and this one.
+
+
+class Recording(ABC):
+    """A stream of frames that can be read any number of times."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.topic = ""
+        self.count = 0  # Of colour frames. A video's is its header's estimate.
+        self.cut_off = False  # Known for certain once the frames have been read.
+
+    def frames(self, depth: bool = False) -> Iterator[Frame]:
+        """Every colour frame, with the depth image nearest in time if asked.
+
+        Stamps strictly increase: one that repeats or goes back becomes the one before plus 1 ns.
+        """
+        last_raw = last = None
+        gap = USUAL_GAP_NS
+        for frame in self._read(depth):
+            if last_raw is not None and 0 < frame.stamp_ns - last_raw <= SECOND_NS:
+                gap = frame.stamp_ns - last_raw
+            stamp = max(frame.stamp_ns if frame.stamp_ns < LAST_STAMP_NS else 0, 0 if last is None else last + 1)
+            yield frame._replace(stamp_ns=stamp, gap_ns=0 if last is None else gap)
+            last_raw, last = frame.stamp_ns, stamp
+        if last is None:
+            raise InputError(f"{self.path}: holds no whole colour frame. Record it again.")
+
+    def pick(self, numbers: Collection[int]) -> Iterator[Frame]:
+        """Only these frames, for their pixels."""
+        for _, frame in zip(range(max(numbers, default=-1) + 1), self._read(depth=False), strict=False):
+            if frame.number in numbers:
+                yield frame
+
+    def frame_named(self, number: int) -> int | None:
+        """The frame that a file called `frame_<number>` belongs to, if there is one."""
+        return number if number < self.count else None
+
+    @abstractmethod
+    def _read(self, depth: bool) -> Iterator[Frame]:
+        """The frames, with their stamps as recorded."""
