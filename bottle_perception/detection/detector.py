@@ -1,0 +1,138 @@
+"""Finds objects in an image."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bottle_perception.boxes import Boxes
+from bottle_perception.detection import decode
+from bottle_perception.detection.backends.backend import Slot
+from bottle_perception.detection.backends.choice import start_backend
+from bottle_perception.detection.letterbox import Letterbox
+from bottle_perception.detection.model import REMEDY, Shape, load_model
+from bottle_perception.errors import InputError
+from bottle_perception.files import sha256
+from bottle_perception.pixels import PLAIN, Picture
+
+DEFAULT_CONFIDENCE = 0.25
+CANDIDATE_CONFIDENCE = 0.001  # AP is scored from boxes down to this.
+
+
+class Timing(NamedTuple):
+    preprocess_ms: float
+    inference_ms: float
+    postprocess_ms: float
+
+
+class Detector:
+    """Runs an Ultralytics detection export. Any thread may call it.
+
+    Args:
+        model: An `.onnx` file or an OpenVINO folder. The default finds bottles.
+        confidence: The least score of a box, from 0.001 to 1.
+        classes: The names or numbers of the classes to report, as a list or joined by commas. The default is all.
+        backend: `cuda`, `openvino`, `openvino-fp32`, `cpu`, or `auto` for the fastest that is installed.
+        workers: How many threads will call at once. The cores are shared out among them.
+
+    Raises:
+        InputError: The model, a class or the backend cannot be used.
+    """
+
+    def __init__(
+        self,
+        model: str | Path | None = None,
+        confidence: float = DEFAULT_CONFIDENCE,
+        classes: Iterable[str | int] | str | None = None,
+        backend: str = "auto",
+        workers: int = 1,
+    ) -> None:
+        if not CANDIDATE_CONFIDENCE <= confidence <= 1:
+            raise InputError(
+                f"A confidence of {confidence} is out of range. Give one from {CANDIDATE_CONFIDENCE} to 1."
+            )
+        self.confidence = confidence
+        loaded = load_model(model)
+        self.path, self.names = loaded.path, loaded.names
+        self.classes = self._choose(classes)
+        self._wanted = np.isin(np.arange(len(self.names)), list(self.classes))
+        self._backend = start_backend(backend, loaded, workers)
+        self.backend = self._backend.description
+        self._size, self._stride = loaded.size, loaded.stride if loaded.any_shape else None
+        self._needs_nms = loaded.needs_nms
+        self._local, self._lock = threading.local(), threading.Lock()
+
+    def detect(self, image: np.ndarray, encoding: str = "rgb8") -> Boxes:
+        """Boxes as `x1, y1, x2, y2` in the pixels of `image`, best first. `classes` index `names`.
+
+        `image` is `uint8`, as rows, columns and channels.
+        Its `encoding` is `rgb8`, `bgr8`, `rgba8`, `bgra8` or `mono8`.
+        """
+        image = np.atleast_3d(image)
+        if encoding not in PLAIN:
+            raise InputError(f"There is no encoding {encoding!r}. Choose from: {', '.join(PLAIN)}.")
+        if image.dtype != np.uint8 or image.shape[2:] != (PLAIN[encoding][0],) or not image.size:
+            needed = f"uint8 of shape (height, width, {PLAIN[encoding][0]})"
+            raise InputError(f"The image is {image.dtype} of shape {image.shape}, but {encoding} is {needed}.")
+        return self.timed(Picture(image, encoding))[0]
+
+    def timed(self, picture: Picture, candidates: bool = False) -> tuple[Boxes, Timing]:
+        """As `detect`, with the time of each stage. With `candidates`, weak boxes are kept for scoring."""
+        fit = Letterbox.fit(picture.size, self._size, self._stride)
+        slot = self._slot(fit.canvas)
+        start = time.perf_counter()
+        fit.draw(picture, slot.canvas)
+        drawn = time.perf_counter()
+        outputs = slot.run()
+        inferred = time.perf_counter()
+        boxes = self._decode(outputs, fit.canvas, CANDIDATE_CONFIDENCE if candidates else self.confidence)
+        boxes = boxes[self._wanted[boxes.classes]]
+        boxes = decode.strongest(decode.suppress(boxes) if self._needs_nms else boxes)
+        # On a grid of 1/256 px, corners survive the trip through a message's centre and size exactly.
+        xyxy = np.round(fit.restore(boxes.xyxy) * 256) / 256
+        boxes = Boxes(xyxy, boxes.scores, boxes.classes)[(xyxy[:, 2:] > xyxy[:, :2]).all(axis=1)]
+        done = time.perf_counter()
+        return boxes, Timing((drawn - start) * 1000, (inferred - drawn) * 1000, (done - inferred) * 1000)
+
+    def describe(self) -> dict[str, object]:
+        """What a run records about its detector."""
+        return {
+            "path": str(self.path),
+            "sha256": sha256(self.path),
+            "backend": self.backend,
+            "confidence": self.confidence,
+            "classes": list(self.classes.values()),
+        }
+
+    def _slot(self, shape: Shape) -> Slot:
+        if not hasattr(self._local, "slot"):
+            self._local.slot = lru_cache(maxsize=1)(self._backend.slot)
+        with self._lock:
+            return self._local.slot(shape)
+
+    def _decode(self, outputs: list[np.ndarray], canvas: Shape, confidence: float) -> Boxes:
+        if self._backend.head:
+            return self._backend.head.decode(outputs, canvas[0], confidence)
+        output = outputs[0]
+        if output.ndim == 2 and self._needs_nms and len(output) == 4 + len(self.names):
+            return decode.decode_anchors(output, confidence)
+        if output.ndim == 2 and output.shape[1] == 6:
+            return decode.decode_rows(output, confidence)
+        raise InputError(f"{self.path}: gives an output of shape {output.shape}, which holds no boxes. {REMEDY}")
+
+    def _choose(self, classes: Iterable[str | int] | str | None) -> dict[int, str]:
+        if isinstance(classes, str):
+            classes = [name for name in classes.split(",") if name.strip()]
+        numbers = {str(number): number for number in range(len(self.names))}
+        numbers |= {name.casefold(): number for number, name in enumerate(self.names)}
+        try:
+            chosen = {numbers[str(name).strip().casefold()] for name in classes or ()}
+        except KeyError as error:
+            raise InputError(f"{self.path}: has no class {error}. Choose from: {', '.join(self.names)}.") from error
+        return {number: name for number, name in enumerate(self.names) if number in chosen or not chosen}

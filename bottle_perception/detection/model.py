@@ -1,0 +1,82 @@
+"""An Ultralytics detection export, and what it says about itself."""
+
+from __future__ import annotations
+
+import ast
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+import yaml
+from google.protobuf.message import DecodeError
+
+from bottle_perception.errors import InputError
+from bottle_perception.files import read_text, shipped
+
+MAX_MODEL_BYTES = 2 << 30  # ONNX's own limit.
+REMEDY = "Give an Ultralytics detection export, such as `bottle-perception export` writes."
+
+Shape = tuple[int, int]  # Height and width.
+
+
+@dataclass(frozen=True)
+class Model:
+    path: Path  # The file that holds the weights.
+    names: list[str]
+    size: Shape
+    stride: int
+    any_shape: bool  # Whether it also takes inputs smaller than `size`.
+    batch: int
+    needs_nms: bool
+    graph: onnx.ModelProto | None  # None for an OpenVINO export.
+
+
+def load_model(path: str | Path | None) -> Model:
+    """Read an `.onnx` file or an OpenVINO folder; by default the shipped model. Raises `InputError`."""
+    path = Path(path).expanduser() if path else shipped("models", "bottle.onnx")
+    if not path.exists():
+        raise InputError(f"{path}: does not exist. Check the model's path.")
+    if path.suffix.lower() == ".pt":
+        raise InputError(f"{path}: is a PyTorch checkpoint. Make an .onnx of it with `bottle-perception export`.")
+    try:
+        return _load_openvino(path) if path.is_dir() or path.suffix == ".xml" else _load_onnx(path)
+    except (KeyError, IndexError, TypeError, ValueError, SyntaxError, yaml.YAMLError) as error:
+        raise InputError(f"{path}: lacks the class names and sizes that Ultralytics writes. {REMEDY}") from error
+
+
+def _load_onnx(path: Path) -> Model:
+    try:
+        graph = onnx.load(path, format="protobuf") if path.stat().st_size <= MAX_MODEL_BYTES else None
+    except (DecodeError, onnx.checker.ValidationError):
+        graph = None
+    if graph is None or not graph.graph.node:
+        raise InputError(f"{path}: is not an ONNX model. {REMEDY}")
+    facts: dict[str, Any] = {entry.key: entry.value for entry in graph.metadata_props}
+    for key in {"names", "imgsz", "args", "end2end"} & facts.keys():
+        facts[key] = ast.literal_eval(facts[key])
+    batch, _, height, width = (side.dim_value for side in graph.graph.input[0].type.tensor_type.shape.dim)
+    fixed = {"imgsz": (height, width)} if height and width else {}
+    return _model(path, {**facts, **fixed, "batch": batch or 1}, not fixed, graph)
+
+
+def _load_openvino(path: Path) -> Model:
+    networks = sorted(path.glob("*.xml")) if path.is_dir() else [path]
+    if len(networks) != 1:
+        raise InputError(f"{path}: is a folder, but not of one OpenVINO export. {REMEDY}")
+    facts = yaml.safe_load(read_text(networks[0].with_name("metadata.yaml")))
+    dynamic = bool(facts["args"].get("dynamic"))
+    return _model(networks[0].with_suffix(".bin"), {**facts, "batch": 1} if dynamic else facts, dynamic, None)
+
+
+def _model(path: Path, facts: dict[str, Any], any_shape: bool, graph: onnx.ModelProto | None) -> Model:
+    if (task := facts.get("task", "detect")) != "detect":
+        raise InputError(f"{path}: is a model for the task {task!r}. {REMEDY}")
+    if "rtdetr" in f"{facts.get('head')} {facts.get('description')}".lower().replace("-", ""):
+        raise InputError(f"{path}: is an RT-DETR model, which cannot be replayed. Give a YOLO model.")
+    if int(facts.get("channels", 3)) != 3:
+        raise InputError(f"{path}: takes {facts['channels']} channels. Give a model for colour images.")
+    names = [str(facts["names"][index]) for index in range(len(facts["names"]))]
+    height, width = map(int, facts["imgsz"])
+    needs_nms = not (facts.get("end2end") or facts.get("args", {}).get("nms"))
+    return Model(path, names, (height, width), int(facts["stride"]), any_shape, int(facts["batch"]), needs_nms, graph)

@@ -1,0 +1,42 @@
+"""Imports Ultralytics so that it installs nothing and reports to nobody."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from bottle_perception.errors import InputError
+from bottle_perception.files import cache_folder
+from bottle_perception.machine import usable_cores
+
+
+def import_ultralytics() -> Any:
+    # Its own settings folder keeps the user's, with their analytics and logger keys, out of this.
+    settings = cache_folder() / "ultralytics"
+    settings.mkdir(parents=True, exist_ok=True)
+    os.environ.update(YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(settings))
+    os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))  # It would choose 1.
+    # Offline during the import, where it would probe DNS servers and decide to send analytics.
+    os.environ["YOLO_OFFLINE"] = "true"
+    try:
+        import ultralytics
+        import ultralytics.data.utils
+    except ModuleNotFoundError as error:
+        raise InputError(f'{error.name} is not installed. In the checkout, run: pip install ".[train]"') from error
+    # It would download a font, for plots that are switched off.
+    ultralytics.data.utils.check_font = lambda *_: None
+    return ultralytics
+
+
+def load_model(source: str | Path) -> Any:
+    """An Ultralytics detector from a `.pt`, a `.yaml`, or the name of pretrained weights."""
+    ultralytics = import_ultralytics()
+    try:
+        model = ultralytics.YOLO(str(source))
+    except Exception as error:  # Unpickling a foreign file can raise anything.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"{source}: cannot be loaded ({cause}). Give an Ultralytics .pt or .yaml model.") from error
+    if model.task != "detect" or isinstance(model.model, str):
+        raise InputError(f"{source}: is not a PyTorch detection model. Give an Ultralytics .pt or .yaml detector.")
+    return model
