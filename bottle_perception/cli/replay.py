@@ -1,0 +1,55 @@
+"""Find bottles in every frame of a recording, and write a run folder with a report."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from bottle_perception.cli.options import add_out
+from bottle_perception.errors import InputError
+from bottle_perception.stopping import stop_on_signals
+
+SHARED = ("recording", "out", "model", "annotations", "confidence", "classes", "backend", "topic")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "recording",
+        nargs="?",
+        type=Path,
+        help="a .bag, .db3, .mcap, rosbag2 folder, video or image folder (default: the demo)",
+    )
+    add("--model", type=Path, metavar="M", help="an Ultralytics .onnx or OpenVINO export (default: the bottle model)")
+    add("--annotations", type=Path, metavar="DIR", help="YOLO files named frame_000123.txt, to score against")
+    add("--conf", dest="confidence", type=float, metavar="C", help="the least confidence (default: 0.25)")
+    add("--classes", metavar="A,B", help="report only these classes, by name or number")
+    add("--backend", metavar="B", help="cuda, openvino, openvino-fp32, cpu, or auto for the fastest (default)")
+    add("--topic", metavar="T", help="the image topic, where a bag has several")
+    add("--ros", action="store_true", help="run the ROS 2 nodes, composed in this process")
+    add(
+        "--rate",
+        type=float,
+        metavar="R",
+        help="with --ros: 1.0 plays in real time and may drop frames (default: lossless)",
+    )
+    add_out(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    options = {name: getattr(args, name) for name in SHARED if getattr(args, name) is not None}
+    if args.rate and not args.ros:
+        raise InputError("--rate plays through the ROS 2 nodes. Add --ros.")
+    stop = stop_on_signals()
+    from bottle_perception.reports.run_report import summary_text
+
+    if args.ros:
+        from bottle_perception.nodes.main import replay_composed
+
+        result = replay_composed({**options, "rate": args.rate or 0.0}, stop)
+    else:
+        from bottle_perception.replay import replay
+
+        result = replay(**options, stop=stop)
+    print(summary_text(*result))
+    return 0 if result.summary["status"] == "complete" else 130

@@ -1,0 +1,74 @@
+"""Follows a replay from the outside, for the nodes that write it down."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rclpy.node import Node
+from vision_msgs.msg import Detection2DArray
+
+from bottle_perception.detection.detector import Timing
+from bottle_perception.nodes.messages import boxes_of
+from bottle_perception.nodes.spinner import Spinner
+from bottle_perception.nodes.status import KEPT, PROGRESS_EVERY, Facts, Heard, Voice
+from bottle_perception.recordings.frames import Recording
+from bottle_perception.recordings.opening import open_recording
+from bottle_perception.recordings.wire import stamp_of
+from bottle_perception.runs.ledger import Ledger, Seen, Sent
+from bottle_perception.runs.outcome import Outcome
+
+
+class Follower:
+    def __init__(self, node: Node, role: str) -> None:
+        self._node, self._ledger = node, Ledger()
+        self.voice = Voice(node, role)
+        self.player = Heard(node, "player", lambda stamp_ns, facts: self._ledger.sent(stamp_ns, Sent(**facts)))
+        self.detector = Heard(node, "detector", self._on_seen)
+
+    @property
+    def started(self) -> bool:
+        return "start" in self.player and "ready" in self.detector
+
+    @property
+    def complete(self) -> bool:
+        return "end" in self.player and self._ledger.settled_count >= self.player["end"]["frames"]
+
+    @property
+    def classes(self) -> dict[int, str]:
+        return dict(self.detector["ready"]["classes"])
+
+    @property
+    def confidence(self) -> float:
+        return float(self.detector["ready"]["model"]["confidence"])
+
+    def open_recording(self) -> Recording:
+        facts = self.player["start"]["recording"]
+        return open_recording(facts["path"], facts["topic"])
+
+    def listen(self, topic: str) -> None:
+        numbers = {name: key for key, name in self.classes.items()}
+
+        def on_boxes(message: Detection2DArray) -> None:
+            self._ledger.boxes(stamp_of(message), boxes_of(message, numbers))
+
+        self._node.create_subscription(Detection2DArray, topic, on_boxes, KEPT)
+
+    def close(self) -> None:
+        for heard in (self.player, self.detector):
+            self._node.destroy_subscription(heard.subscription)
+
+    def outcomes(self, spinner: Spinner, grace_s: float) -> Iterator[Outcome]:
+        """Each frame's fate, in order. After a request to stop, frames on their way get `grace_s` to arrive."""
+
+        def news() -> bool:
+            return self.complete or self._ledger.has_settled
+
+        while not self.complete and (spinner.until(news) or spinner.despite_stop(news, grace_s)):
+            for outcome in self._ledger.settled():
+                yield outcome
+                if outcome.number % PROGRESS_EVERY == 0:
+                    self.voice.say("progress", frames=outcome.number + 1)
+
+    def _on_seen(self, stamp_ns: int, facts: Facts) -> None:
+        timing = Timing(*(facts.pop(name, 0.0) for name in Timing._fields))
+        self._ledger.seen(stamp_ns, Seen(timing=timing, **facts))

@@ -1,0 +1,101 @@
+"""Runs nodes: one to a process for `ros2 launch`, or all in one for `replay --ros`."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bottle_perception.errors import InputError
+from bottle_perception.nodes.transport import apply_profile, prefer_localhost
+from bottle_perception.stopping import stop_on_signals
+
+if TYPE_CHECKING:
+    from bottle_perception.replay import Run
+
+NODES = {"player": "Player", "detector": "DetectorNode", "metrics": "Metrics", "logger": "Logger"}
+
+
+def player() -> int:
+    return _run_alone("player")
+
+
+def detector() -> int:
+    return _run_alone("detector")
+
+
+def metrics() -> int:
+    return _run_alone("metrics")
+
+
+def logger() -> int:
+    return _run_alone("logger")
+
+
+def replay_composed(options: Mapping[str, Any], stop: threading.Event) -> Run:
+    """Run the four nodes over DDS, a thread each. Each takes from `options` the parameters that it has."""
+    prefer_localhost()
+    with _ros([]):
+        from rclpy.parameter import Parameter
+
+        values = {**options, "lossless": not options["rate"]}
+        overrides = [Parameter(name, value=str(v) if isinstance(v, Path) else v) for name, v in values.items()]
+        # A namespace of its own keeps it apart from other replays, and from a robot that is running.
+        nodes = [_make(role, namespace=f"replay_{os.getpid()}", parameter_overrides=overrides) for role in NODES]
+        with ThreadPoolExecutor(len(nodes)) as pool:
+            runs = [pool.submit(_run, node, stop) for node in nodes]
+            wait(runs, return_when=FIRST_COMPLETED)
+            stop.set()
+        *_, run = (future.result() for future in runs)
+    if run is None:
+        raise KeyboardInterrupt
+    return run
+
+
+def _run_alone(role: str) -> int:
+    stop = stop_on_signals()
+    try:
+        with _ros(sys.argv):
+            if run := _run(_make(role), stop):
+                from bottle_perception.reports.run_report import summary_text
+
+                print(summary_text(*run), flush=True)
+    except (InputError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+@contextmanager
+def _ros(arguments: Sequence[str]) -> Iterator[None]:
+    apply_profile()
+    try:
+        import rclpy
+        import vision_msgs.msg  # noqa: F401
+        from rclpy.signals import SignalHandlerOptions
+    except ImportError as error:
+        raise InputError(
+            f"ROS 2 is not ready here ({error}). Source a ROS 2 that has vision_msgs, or use scripts/run."
+        ) from error
+    # rclpy's own handlers would shut DDS down before the last frames are written.
+    rclpy.init(args=list(arguments), signal_handler_options=SignalHandlerOptions.NO)
+    try:
+        yield
+    finally:
+        rclpy.try_shutdown()
+
+
+def _make(role: str, **options: Any) -> Any:
+    return getattr(import_module(f"bottle_perception.nodes.{role}"), NODES[role])(**options)
+
+
+def _run(node: Any, stop: threading.Event) -> Any:
+    from bottle_perception.nodes.spinner import Spinner
+
+    return node.run(Spinner(node, stop))

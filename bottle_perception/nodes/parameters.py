@@ -1,0 +1,37 @@
+"""Declares a node's parameters, with the defaults of `config/defaults.yaml`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import yaml
+from rcl_interfaces.msg import FloatingPointRange, ParameterDescriptor
+from rclpy.exceptions import ParameterException
+from rclpy.node import Node
+
+from bottle_perception.errors import InputError
+from bottle_perception.files import read_text, shipped
+
+
+class Spec(NamedTuple):
+    description: str
+    limits: tuple[float, float] | None = None
+
+
+def declare(node: Node, role: str, specs: Mapping[str, Spec]) -> SimpleNamespace:
+    """The parameters' values. They are read-only, since a run records the settings that it began with."""
+    defaults = yaml.safe_load(read_text(shipped("config", "defaults.yaml")))[f"/**/{role}"]["ros__parameters"]
+    values = {}
+    for name, (description, limits) in specs.items():
+        ranges = [FloatingPointRange(from_value=limits[0], to_value=limits[1])] if limits else []
+        descriptor = ParameterDescriptor(description=description, read_only=True, floating_point_range=ranges)
+        try:
+            values[name] = node.declare_parameter(name, defaults[name], descriptor).value
+        except ParameterException as error:
+            wanted = (
+                f"a decimal number from {limits[0]} to {limits[1]}" if limits else f"a {type(defaults[name]).__name__}"
+            )
+            raise InputError(f"The {role}'s `{name}` must be {wanted}, such as {defaults[name]!r}.") from error
+    return SimpleNamespace(**values)

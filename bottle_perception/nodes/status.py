@@ -1,0 +1,62 @@
+"""Frame status: what the nodes tell each other, as `DiagnosticArray`s on `<role>/status`.
+
+A message holds one event, with its facts as JSON values. Each topic has one publisher, so its events stay in order.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rclpy.duration import Duration
+from rclpy.node import Node
+from rclpy.qos import DurabilityPolicy, QoSProfile
+
+from bottle_perception.nodes.messages import header
+from bottle_perception.recordings.wire import stamp_of
+
+# Reliable, and kept for subscribers that are still being discovered. Deeper than the player ever runs ahead.
+KEPT = QoSProfile(depth=256, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+LATCHED = QoSProfile(depth=1, durability=DurabilityPolicy.TRANSIENT_LOCAL)
+PROGRESS_EVERY = 8  # Frames between a consumer's reports.
+
+Facts = dict[str, Any]
+
+
+def diagnostic(stamp_ns: int, name: str, facts: Facts, problem: str = "") -> DiagnosticArray:
+    values = [KeyValue(key=key, value=json.dumps(value)) for key, value in facts.items()]
+    level = DiagnosticStatus.WARN if problem else DiagnosticStatus.OK
+    status = DiagnosticStatus(level=level, name=name, message=problem, values=values)
+    return DiagnosticArray(header=header(stamp_ns), status=[status])
+
+
+class Voice:
+    def __init__(self, node: Node, role: str) -> None:
+        self._publisher = node.create_publisher(DiagnosticArray, f"{role}/status", KEPT)
+
+    def say(self, event: str, stamp_ns: int = 0, **facts: Any) -> None:
+        self._publisher.publish(diagnostic(stamp_ns, event, facts))
+
+    def deliver(self) -> None:
+        """Before leaving, give the last words a moment to arrive."""
+        self._publisher.wait_for_all_acked(Duration(seconds=0.2))
+
+
+class Heard(dict[str, Facts]):
+    """The facts of the latest event of each name from one node. `on_frame` gets every `frame` event."""
+
+    def __init__(self, node: Node, role: str, on_frame: Callable[[int, Facts], None] | None = None) -> None:
+        super().__init__()
+        self.stamp_ns = -1  # The latest frame that the node has dealt with.
+        self._on_frame = on_frame
+        self.subscription = node.create_subscription(DiagnosticArray, f"{role}/status", self._hear, KEPT)
+
+    def _hear(self, message: DiagnosticArray) -> None:
+        for status in message.status:
+            self[status.name] = facts = {pair.key: json.loads(pair.value) for pair in status.values}
+            if status.name == "frame":
+                self.stamp_ns = stamp_of(message)
+                if self._on_frame:
+                    self._on_frame(self.stamp_ns, facts)

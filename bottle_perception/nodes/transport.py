@@ -1,0 +1,32 @@
+"""Gives Fast DDS room for large images, unless the user has set it up themselves."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from bottle_perception.files import shipped
+
+PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES_FILE")  # Versions 3 and 2.
+OWN_FILES = ("DEFAULT_FASTDDS_PROFILES.xml", "DEFAULT_FASTRTPS_PROFILES.xml")  # Read from the working folder.
+
+
+def apply_profile() -> None:
+    """Call it before `rclpy.init`."""
+    if any(map(os.environ.get, (*PROFILE_VARIABLES, "FASTDDS_BUILTIN_TRANSPORTS"))) or any(
+        Path(name).exists() for name in OWN_FILES
+    ):
+        return
+    local = (
+        os.environ.get("ROS_LOCALHOST_ONLY") == "1" or os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST"
+    )
+    profile = shipped("config", "fastdds_localhost.xml" if local else "fastdds.xml")
+    # Setting both would draw a warning from version 3.
+    os.environ[PROFILE_VARIABLES[os.environ.get("ROS_DISTRO") in ("humble", "iron", "jazzy")]] = str(profile)
+
+
+def prefer_localhost() -> None:
+    """Keep discovery on this machine, unless the environment says otherwise."""
+    if not {"ROS_LOCALHOST_ONLY", "ROS_AUTOMATIC_DISCOVERY_RANGE"} & os.environ.keys():
+        humble = os.environ.get("ROS_DISTRO") == "humble"
+        os.environ.update({"ROS_LOCALHOST_ONLY": "1"} if humble else {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"})

@@ -1,0 +1,132 @@
+"""The replay loop without ROS, and the steps that it shares with the nodes."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tqdm import tqdm
+
+from bottle_perception.datasets.annotations import read_annotations
+from bottle_perception.demo import demo
+from bottle_perception.detection.detector import DEFAULT_CONFIDENCE, Detector
+from bottle_perception.errors import BadFrameError, InputError
+from bottle_perception.files import output_folder
+from bottle_perception.machine import usable_cores
+from bottle_perception.recordings.frames import Frame, Recording
+from bottle_perception.recordings.opening import open_recording
+from bottle_perception.reports.run_report import write_report
+from bottle_perception.runs.outcome import Outcome, Processed, Skipped
+from bottle_perception.runs.scorer import Scorer
+from bottle_perception.runs.tables import read_table
+from bottle_perception.runs.writer import RunWriter, Status
+
+MOST_WORKERS = 4
+
+
+class Source(NamedTuple):
+    recording: Recording
+    labels: Path | None  # The demo's own.
+
+    def describe(self) -> dict[str, Any]:
+        """What a run records about its recording."""
+        path, topic, cut_off = self.recording.path.absolute(), self.recording.topic, self.recording.cut_off
+        return {"path": str(path), "topic": topic, "cut_off": cut_off, "demo": self.labels is not None}
+
+
+class Run(NamedTuple):
+    folder: Path
+    summary: dict[str, Any]
+
+
+def replay(
+    recording: str | Path | None = None,
+    out: str | Path | None = None,
+    *,
+    model: str | Path | None = None,
+    annotations: str | Path | None = None,
+    confidence: float = DEFAULT_CONFIDENCE,
+    classes: str | None = None,
+    backend: str = "auto",
+    topic: str = "",
+    stop: threading.Event | None = None,
+) -> Run:
+    """Detect in every frame of a recording, by default the demo, and write a run folder.
+
+    Setting `stop` ends the run early, with valid files. Raises `InputError`.
+    """
+    detector = Detector(model, confidence, classes, backend, lossless_workers())
+    source = open_source(recording, topic)
+    labels = annotations or source.labels
+    scorer = Scorer(read_annotations(labels, source.recording), detector.classes, confidence) if labels else None
+    facts = {"recording": source.describe(), "model": detector.describe(), "settings": {"ros": False, "rate": 0.0}}
+    writer = RunWriter(output_folder(out, "replay"), detector.classes, confidence, facts)
+    if scorer:
+        scorer.open(writer.folder)
+    status: Status = "failed"
+    try:
+        for outcome in progress(source.recording, _detect_all(detector, source.recording, scorer is not None)):
+            writer.add(outcome)
+            if scorer:
+                scorer.add(outcome)
+            if stop and stop.is_set():
+                status = "interrupted"
+                break
+        else:
+            status = "complete"
+    finally:
+        run = finish(writer, status, source.recording, scorer.finish() if scorer else None)
+    return run
+
+
+def open_source(recording: str | Path | None, topic: str = "") -> Source:
+    path, labels = (recording, None) if recording else demo()
+    return Source(open_recording(path, topic), labels)
+
+
+def lossless_workers() -> int:
+    """Frames side by side use the cores better than all cores on one frame do."""
+    return min(usable_cores(), MOST_WORKERS)
+
+
+def progress(recording: Recording, items: Iterator[Any]) -> Iterator[Any]:
+    return iter(tqdm(items, total=recording.count, unit="frame", leave=False, disable=None))
+
+
+def finish(writer: RunWriter, status: Status, recording: Recording, metrics: dict[str, Any] | None) -> Run:
+    """Complete the run's files. Raises `InputError` if not one frame could be read."""
+    unreadable = writer.all_bad and status == "complete"
+    summary = writer.finish("failed" if unreadable else status, recording.cut_off, metrics)
+    write_report(writer.folder, summary, recording)
+    if unreadable:
+        reason = next(read_table(writer.folder, "skipped"))["reason"]
+        raise InputError(f"{recording.path}: no frame can be read. The first fails because {reason}. Check the file.")
+    return Run(writer.folder, summary)
+
+
+def _detect_all(detector: Detector, recording: Recording, candidates: bool) -> Iterator[Outcome]:
+    def detect(frame: Frame) -> Outcome:
+        start = time.perf_counter()
+        try:
+            picture = frame.read()
+        except BadFrameError as error:
+            return Skipped(frame.number, "bad", str(error))
+        height, width = picture.size
+        boxes, timing = detector.timed(picture, candidates)
+        return Processed(
+            frame.number, frame.stamp_ns, width, height, boxes, timing, (time.perf_counter() - start) * 1000
+        )
+
+    workers = lossless_workers()
+    with ThreadPoolExecutor(workers) as pool:
+        waiting: deque[Future[Outcome]] = deque()
+        for frame in recording.frames():
+            waiting.append(pool.submit(detect, frame))
+            if len(waiting) > 2 * workers:
+                yield waiting.popleft().result()
+        yield from (future.result() for future in waiting)

@@ -1,0 +1,99 @@
+"""A run's `report.html`, and its summary in words."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from bottle_perception.errors import BadFrameError
+from bottle_perception.recordings.frames import Recording
+from bottle_perception.reports.figures import RGB, Mark, chart, marked_picture
+from bottle_perception.reports.page import write_page
+from bottle_perception.runs.tables import CORNERS, read_table
+
+PICTURES = 8
+FIGURES = {"map50": "mAP50", "map50_95": "mAP50-95", "precision": "Precision", "recall": "Recall"}
+
+
+def write_report(folder: Path, summary: dict[str, Any], recording: Recording) -> None:
+    """Make the report from the run's files. The recording supplies the pictures."""
+    keys = ("frame", "detections", "latency_ms", "max_confidence")
+    rows = [[float(row[key]) for key in keys] for row in read_table(folder, "frames")]
+    numbers = [int(row[0]) for row in rows]
+    errors = Counter(int(row["frame"]) for row in read_table(folder, "matches") if row["kind"] != "true_positive")
+    doubts = {int(number): 1 - best for number, count, _, best in rows if count}
+    worst = _spread(dict(errors) or doubts, max(1, summary["frames_read"] // (4 * PICTURES)))
+    write_page(
+        folder,
+        "run.html",
+        run=summary,
+        verdict=verdict(summary),
+        warnings=list(warnings(summary)),
+        figures=FIGURES,
+        detections=chart(numbers, [row[1] for row in rows], summary["frames_read"]),
+        latency=chart(numbers, [row[2] for row in rows], summary["frames_read"]),
+        pictures=_pictures(folder, "matches" if errors else "detections", worst, recording),
+        has_errors=bool(errors),
+        colours=RGB,
+    )
+
+
+def summary_text(folder: Path, summary: dict[str, Any]) -> str:
+    lines = [verdict(summary), f"Backend: {summary['model']['backend']}"]
+    if metrics := summary["metrics"]:
+        scores = (f"{name} {metrics[key]:.3f}" for key, name in FIGURES.items() if metrics[key] is not None)
+        lines.append(f"{metrics['images']} annotated frames: {', '.join(scores) or 'no box in them, and none found'}")
+    return "\n".join([*lines, *warnings(summary), f"Report: {folder / 'report.html'}"])
+
+
+def verdict(summary: dict[str, Any]) -> str:
+    return (
+        "Processed {frames_processed} of {frames_read} frames at {fps:.0f} fps: "
+        "{detections} detections, {frames_dropped} frames dropped, {frames_bad} bad."
+    ).format_map(summary)
+
+
+def warnings(summary: dict[str, Any]) -> Iterator[str]:
+    if summary["status"] != "complete":
+        yield f"The run is incomplete ({summary['status']}). Its files hold the frames up to there."
+    if summary["recording"]["cut_off"]:
+        yield "The recording is cut off or damaged. The frames that it holds were replayed."
+    if summary["frames_bad"]:
+        yield "Some frames could not be read. skipped.csv gives the reason for each."
+    if summary["recording"]["demo"]:
+        yield "The demo is rendered, as is part of the shipped model's training data: it says nothing about real sand."
+    if metrics := summary["metrics"]:
+        if missing := metrics["annotated_frames"] - metrics["images"]:
+            yield f"{missing} annotated frames were not processed, and are not scored."
+        if metrics["unscored_classes"]:
+            yield f"Not scored, as the model does not report them: {', '.join(metrics['unscored_classes'])}."
+
+
+def _spread(badness: dict[int, Any], gap: int) -> list[int]:
+    """The worst frames, apart from each other: neighbours would show one fault eight times."""
+    chosen: list[int] = []
+    for number in sorted(badness, key=lambda number: -badness[number]):
+        if len(chosen) < PICTURES and all(abs(number - other) >= gap for other in chosen):
+            chosen.append(number)
+    return chosen
+
+
+def _pictures(folder: Path, table: str, numbers: list[int], recording: Recording) -> list[dict[str, Any]]:
+    marks: dict[int, list[Mark]] = {number: [] for number in numbers}
+    for row in read_table(folder, table):
+        if int(row["frame"]) in marks:
+            kind = row.get("kind", "detection")
+            xyxy = [float(row[name] or row[f"truth_{name}"]) for name in CORNERS]
+            marks[int(row["frame"])].append(Mark(kind, xyxy, row["confidence"][:4]))
+    urls = {}
+    for frame in recording.pick(numbers):
+        with suppress(BadFrameError):
+            urls[frame.number] = marked_picture(frame.read(), marks[frame.number])
+    return [
+        {"frame": number, "url": urls[number], "kinds": Counter(mark.kind for mark in marks[number])}
+        for number in numbers
+        if number in urls
+    ]

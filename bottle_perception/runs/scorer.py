@@ -1,0 +1,100 @@
+"""Scores a run's annotated frames, and writes `matches.csv` and `metrics.json`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bottle_perception.boxes import iou
+from bottle_perception.datasets.annotations import Annotations
+from bottle_perception.evaluation.matching import Judged, judge, pair_classes
+from bottle_perception.evaluation.metrics import evaluate, precision_recall, time_blocks
+from bottle_perception.files import write_json
+from bottle_perception.runs.outcome import Outcome, Processed
+from bottle_perception.runs.tables import Table, as_text, corner_cells
+
+FORMAT_VERSION = 1
+NO_CORNERS = [""] * 4
+
+
+class Scorer:
+    """Check the classes by making one, then `open` it, `add` each frame's candidates, and `finish`."""
+
+    def __init__(self, annotations: Annotations, classes: Mapping[int, str], confidence: float) -> None:
+        self._annotations, self._classes, self._confidence = annotations, classes, confidence
+        truth = dict(enumerate(annotations.names)) if annotations.names else _assumed_names(annotations, classes)
+        self._pairs = pair_classes(classes, truth, annotations.path)
+        self._unscored = [name for key, name in truth.items() if key not in self._pairs]
+        self._judged: list[Judged] = []
+        self._tally = np.zeros(3, int)  # True positives, false positives and misses so far.
+
+    def open(self, folder: Path) -> None:
+        self._folder, self._matches = folder, Table(folder, "matches")
+
+    def add(self, frame: Outcome) -> bool:
+        """Whether the frame was annotated, and so scored."""
+        if not isinstance(frame, Processed) or (labels := self._annotations.frames.get(frame.number)) is None:
+            return False
+        classes = np.array([self._pairs.get(key, -1) for key in labels.classes.tolist()], int)
+        truth = replace(labels, classes=classes)[classes >= 0].scaled(frame.width, frame.height)
+        judged = judge(frame.boxes[np.isin(frame.boxes.classes, list(self._pairs.values()))], truth)
+        self._judged.append(judged)
+        self._tally += judged.tally(self._confidence)
+        self._matches.add([frame.number, *row] for row in self._rows(judged))
+        return True
+
+    def running(self) -> list[float]:
+        """Precision and recall so far. NaN while there is nothing to measure."""
+        return [float(figure) for figure in precision_recall(*self._tally)]
+
+    def finish(self) -> dict[str, Any]:
+        self._matches.close()
+        metrics = {
+            "format_version": FORMAT_VERSION,
+            **evaluate(self._judged, self._confidence, time_blocks(len(self._judged))),
+            "annotations": str(self._annotations.path),
+            "annotated_frames": len(self._annotations.frames),
+            "classes": [self._classes[key] for key in sorted(set(self._pairs.values()))],
+            "unscored_classes": self._unscored,
+        }
+        write_json(self._folder / "metrics.json", metrics)
+        return metrics
+
+    def _rows(self, judged: Judged) -> Iterator[list[str]]:
+        found, truth = judged.found.above(self._confidence), judged.truth
+        taken, overlap = judged.taken[0, : len(found)].tolist(), iou(found.xyxy, truth.xyxy)
+        for row, mate in enumerate(taken):
+            name, corners = as_text(self._classes[found.classes[row]]), corner_cells(found.xyxy[row])
+            score = f"{found.scores[row]:.4f}"
+            if mate < 0:
+                yield ["false_positive", name, score, "", *corners, *NO_CORNERS]
+            else:
+                yield [
+                    "true_positive",
+                    name,
+                    score,
+                    f"{overlap[row, mate]:.4f}",
+                    *corners,
+                    *corner_cells(truth.xyxy[mate]),
+                ]
+        for row in sorted(set(range(len(truth))) - set(taken)):
+            yield [
+                "miss",
+                as_text(self._classes[truth.classes[row]]),
+                "",
+                "",
+                *NO_CORNERS,
+                *corner_cells(truth.xyxy[row]),
+            ]
+
+
+def _assumed_names(annotations: Annotations, classes: Mapping[int, str]) -> dict[int, str]:
+    """Labels without names use the model's numbers, unless both have just one class."""
+    used = {key for labels in annotations.frames.values() for key in labels.classes.tolist()}
+    if len(classes) == len(used) == 1:
+        return dict.fromkeys(used, "")
+    return {**classes, **{key: f"number {key}" for key in sorted(used - set(classes))}}

@@ -1,0 +1,57 @@
+"""The run folder's CSV files."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bottle_perception.errors import InputError
+
+STAGES = ("preprocess_ms", "inference_ms", "postprocess_ms", "latency_ms")
+CORNERS = ("x1", "y1", "x2", "y2")
+COLUMNS = {
+    "frames": ("frame", "stamp_ns", "detections", "max_confidence", *STAGES),
+    "detections": ("frame", "class", "confidence", *CORNERS),
+    "skipped": ("frame", "kind", "reason"),
+    "matches": ("frame", "kind", "class", "confidence", "iou", *CORNERS, *(f"truth_{name}" for name in CORNERS)),
+}
+
+
+class Table:
+    """A file that grows by whole rows, so that it is valid whenever the process is killed."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        try:
+            self._file = (folder / f"{name}.csv").open("xb")
+        except FileExistsError as error:
+            raise InputError(f"{folder}: another run is writing there. Choose another output folder.") from error
+        self.add([COLUMNS[name]])
+
+    def add(self, rows: Iterable[Sequence[object]]) -> None:
+        text = io.StringIO()
+        csv.writer(text, lineterminator="\n").writerows(rows)
+        self._file.write(text.getvalue().encode(errors="replace"))
+        self._file.flush()
+
+    def close(self) -> None:
+        self._file.close()
+
+
+def read_table(folder: Path, name: str) -> Iterator[dict[str, str]]:
+    """The rows of a table; none if the run has no such file."""
+    if (path := folder / f"{name}.csv").exists():
+        with path.open(newline="", encoding="utf-8") as file:
+            yield from csv.DictReader(file)
+
+
+def as_text(value: str) -> str:
+    """Keep a spreadsheet from running a name as a formula."""
+    return "'" + value if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
+
+
+def corner_cells(xyxy: np.ndarray) -> list[str]:
+    return [f"{value:.2f}" for value in xyxy.tolist()]

@@ -1,0 +1,51 @@
+"""A launch_testing test: `launch_test test/launch_files/test_replay_launch.py`, or `colcon test`."""
+
+import json
+import os
+import tempfile
+import unittest
+from pathlib import Path
+
+import pytest
+
+# Not `launch`: the checkout's folder of that name imports as an empty package.
+pytest.importorskip("launch_testing", reason="needs ROS 2's launch_testing")
+import launch_testing.asserts
+from ament_index_python.packages import get_package_share_directory
+from launch import LaunchDescription
+from launch.actions import IncludeLaunchDescription
+from launch.launch_description_sources import PythonLaunchDescriptionSource
+from launch_testing.actions import ReadyToTest
+
+SCRATCH = tempfile.TemporaryDirectory()
+
+
+@pytest.mark.launch_test
+@launch_testing.parametrize("rate", ["0", "1.0"])
+def generate_test_description(rate):
+    os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"
+    if os.environ.get("ROS_DISTRO") == "humble":
+        os.environ["ROS_LOCALHOST_ONLY"] = "1"
+    file = Path(get_package_share_directory("bottle_perception"), "launch", "replay.launch.py")
+    out = Path(SCRATCH.name, rate)
+    arguments = {"out": str(out), "rate": rate, "namespace": f"test_{os.getpid()}_{len(rate)}"}
+    replay = IncludeLaunchDescription(PythonLaunchDescriptionSource(str(file)), launch_arguments=arguments.items())
+    return LaunchDescription([replay, ReadyToTest()]), {"out": out}
+
+
+class TestWhileRunning(unittest.TestCase):
+    def test_the_logger_finishes_by_itself(self, proc_output):
+        proc_output.assertWaitFor("of 150 frames", timeout=120, stream="stdout")
+
+
+@launch_testing.post_shutdown_test()
+class TestAfterwards(unittest.TestCase):
+    def test_every_node_ended_cleanly(self, proc_info):
+        launch_testing.asserts.assertExitCodes(proc_info)
+
+    def test_the_demo_is_accounted_for_and_scored(self, out, rate):
+        summary = json.loads((out / "summary.json").read_text())
+        assert summary["status"] == "complete"
+        assert summary["frames_processed"] + summary["frames_dropped"] == 150
+        assert float(rate) or not summary["frames_dropped"]
+        assert summary["metrics"]["map50"] >= 0.9

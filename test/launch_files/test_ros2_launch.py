@@ -1,0 +1,79 @@
+"""`ros2 launch` as a user types it: how it ends, and with which status."""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from support.runs import assert_same_run, assert_valid, wait_for_frames
+
+BUILT = "bottle_perception" in os.environ.get("AMENT_PREFIX_PATH", "") or "COLCON_PREFIX_PATH" in os.environ
+pytestmark = pytest.mark.skipif(
+    not (shutil.which("ros2") and BUILT), reason="needs `ros2 launch`, and the package in a sourced colcon workspace"
+)
+
+
+@contextmanager
+def launched(**arguments):
+    command = [
+        "ros2",
+        "launch",
+        "bottle_perception",
+        "replay.launch.py",
+        *(f"{name}:={value}" for name, value in arguments.items()),
+    ]
+    process = subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, start_new_session=True
+    )
+    try:
+        yield process
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def ending(process):
+    output = process.communicate(timeout=90)[0]
+    assert "Traceback" not in output
+    return process.returncode, output
+
+
+def test_it_ends_by_itself_with_the_same_files(drive, plain_run, tmp_path):
+    with launched(bag=drive / "demo.bag", annotations=drive / "labels", out=tmp_path / "été: 1") as process:
+        assert ending(process)[0] == 0
+    assert_same_run(tmp_path / "été: 1", plain_run.folder)
+
+
+@pytest.mark.parametrize("role", ["player", "detector", "metrics", "logger"])
+def test_a_dead_node_fails_the_launch(role, long_folder, tmp_path):
+    with launched(bag=long_folder, out=tmp_path) as process:
+        wait_for_frames(tmp_path, 10)
+        listing = subprocess.check_output(["ps", "-ww", "-o", "pid,args", "--ppid", str(process.pid)], text=True)
+        os.kill(int(re.search(rf"(\d+) .*/{role}_node ", listing)[1]), signal.SIGKILL)
+        status, output = ending(process)
+    assert status != 0
+    assert f"The {role} node ended with status -9" in output
+    if role != "logger":
+        assert assert_valid(tmp_path)["status"] != "complete"
+
+
+def test_ctrl_c_leaves_a_valid_folder_and_a_second_launch_is_refused(long_folder, tmp_path):
+    with launched(bag=long_folder, out=tmp_path, rate=1) as process:
+        wait_for_frames(tmp_path, 10)
+        with launched(bag=long_folder) as second:
+            assert "Another replay is using these topics" in ending(second)[1]
+        os.killpg(process.pid, signal.SIGINT)
+        ending(process)
+    assert assert_valid(tmp_path)["status"] == "interrupted"
+
+
+def test_bad_input_fails_the_launch_with_its_message(tmp_path):
+    with launched(bag=tmp_path / "missing.bag", out=tmp_path / "out") as process:
+        status, output = ending(process)
+    assert status != 0
+    assert output.count("missing.bag: does not exist") == 1
+    assert not (tmp_path / "out").exists()
