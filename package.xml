@@ -19,7 +19,7 @@
   <exec_depend>std_msgs</exec_depend>
   <exec_depend>vision_msgs</exec_depend>
 
-  <!-- ONNX, ONNX Runtime, OpenVINO and rosbags come from pip: see requirements/run.txt. -->
+  <!-- From pip, by requirements/run.txt: onnx, onnxruntime, openvino, rosbags, backports.zstd, threadpoolctl. -->
   <exec_depend>python3-jinja2</exec_depend>
   <exec_depend>python3-lz4</exec_depend>
   <exec_depend>python3-numpy</exec_depend>

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections import deque
 from collections.abc import Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,9 +13,9 @@ from tqdm import tqdm
 from bottle_perception.datasets.annotations import read_annotations
 from bottle_perception.demo import demo
 from bottle_perception.detection.detector import DEFAULT_CONFIDENCE, Detector
+from bottle_perception.detection.workers import Workers, lossless_workers
 from bottle_perception.errors import BadFrameError, InputError
 from bottle_perception.files import output_folder
-from bottle_perception.machine import usable_cores
 from bottle_perception.recordings.frames import Frame, Recording
 from bottle_perception.recordings.opening import open_recording
 from bottle_perception.reports.run_report import write_report
@@ -25,8 +23,6 @@ from bottle_perception.runs.outcome import Outcome, Processed, Skipped
 from bottle_perception.runs.scorer import Scorer
 from bottle_perception.runs.tables import read_table
 from bottle_perception.runs.writer import RunWriter, Status
-
-MOST_WORKERS = 4
 
 
 class Source(NamedTuple):
@@ -42,6 +38,10 @@ class Source(NamedTuple):
 class Run(NamedTuple):
     folder: Path
     summary: dict[str, Any]
+
+    @property
+    def exit_status(self) -> int:
+        return {"complete": 0, "interrupted": 130}.get(self.summary["status"], 1)
 
 
 def replay(
@@ -64,8 +64,7 @@ def replay(
     source = open_source(recording, topic)
     labels = annotations or source.labels
     scorer = Scorer(read_annotations(labels, source.recording), detector.classes, confidence) if labels else None
-    facts = {"recording": source.describe(), "model": detector.describe(), "settings": {"ros": False, "rate": 0.0}}
-    writer = RunWriter(output_folder(out, "replay"), detector.classes, confidence, facts)
+    writer = start_run(out, source.describe(), detector.describe(), detector.classes, rate=None)
     if scorer:
         scorer.open(writer.folder)
     status: Status = "failed"
@@ -89,9 +88,16 @@ def open_source(recording: str | Path | None, topic: str = "") -> Source:
     return Source(open_recording(path, topic), labels)
 
 
-def lossless_workers() -> int:
-    """Frames side by side use the cores better than all cores on one frame do."""
-    return min(usable_cores(), MOST_WORKERS)
+def start_run(
+    out: str | Path | None,
+    recording: dict[str, Any],
+    model: dict[str, Any],
+    classes: dict[int, str],
+    rate: float | None,
+) -> RunWriter:
+    """`recording` and `model` are their descriptions. `rate` is the player's, or None without ROS."""
+    facts = {"recording": recording, "model": model, "settings": {"ros": rate is not None, "rate": rate or 0.0}}
+    return RunWriter(output_folder(out, "replay"), classes, model["confidence"], facts)
 
 
 def progress(recording: Recording, items: Iterator[Any]) -> Iterator[Any]:
@@ -122,11 +128,8 @@ def _detect_all(detector: Detector, recording: Recording, candidates: bool) -> I
             frame.number, frame.stamp_ns, width, height, boxes, timing, (time.perf_counter() - start) * 1000
         )
 
-    workers = lossless_workers()
-    with ThreadPoolExecutor(workers) as pool:
-        waiting: deque[Future[Outcome]] = deque()
-        for frame in recording.frames():
-            waiting.append(pool.submit(detect, frame))
-            if len(waiting) > 2 * workers:
-                yield waiting.popleft().result()
-        yield from (future.result() for future in waiting)
+    workers = Workers(detect)
+    for frame in recording.frames():
+        workers.add(frame)
+        yield from workers.results()
+    yield from workers.results(wait=True)

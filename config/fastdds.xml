@@ -5,7 +5,8 @@
     <transport_descriptor>
       <transport_id>image_memory</transport_id>
       <type>SHM</type>
-      <segment_size>33554432</segment_size>
+      <!-- 28 MB: a 4K image fits, and two segments fit a container's usual 64 MB. -->
+      <segment_size>29360128</segment_size>
       <port_queue_capacity>2048</port_queue_capacity>
     </transport_descriptor>
     <transport_descriptor>

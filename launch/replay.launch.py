@@ -11,6 +11,7 @@ from launch_ros.actions import Node
 from launch_ros.parameter_descriptions import ParameterValue
 
 from bottle_perception.files import cache_folder
+from bottle_perception.nodes.transport import stay_on_localhost
 
 ROLES = ("player", "detector", "metrics", "logger")
 # Each argument's parameter, type and description. One that is left empty keeps the node's default.
@@ -31,7 +32,9 @@ def generate_launch_description():
     descriptions = {name: text for name, (_, _, text) in ARGUMENTS.items()}
     descriptions["namespace"] = "Keeps this replay's topics apart from a robot's, or from another replay's."
     arguments = [DeclareLaunchArgument(name, default_value="", description=text) for name, text in descriptions.items()]
-    return LaunchDescription([*arguments, OpaqueFunction(function=start_nodes)])
+    text = "Let other machines see the topics, as far as the environment allows."
+    network = DeclareLaunchArgument("network", default_value="false", choices=["true", "false"], description=text)
+    return LaunchDescription([*arguments, network, OpaqueFunction(function=start_nodes)])
 
 
 def start_nodes(context):
@@ -44,6 +47,8 @@ def start_nodes(context):
                 raise RuntimeError(f"{name}:={text} is not a number. Write it like {name}:=1.0") from None
     values["lossless"] = not values.get("rate")
     parameters = {name: ParameterValue(value, value_type=type(value)) for name, value in values.items()}
+    if LaunchConfiguration("network").perform(context) == "false":
+        stay_on_localhost()
     namespace = LaunchConfiguration("namespace").perform(context)
     context.extend_globals({"replay_lock": claim(namespace)})  # Held for as long as the launch lives.
 

@@ -52,4 +52,4 @@ def run(args: argparse.Namespace) -> int:
 
         result = replay(**options, stop=stop)
     print(summary_text(*result))
-    return 0 if result.summary["status"] == "complete" else 130
+    return result.exit_status

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bottle_perception.boxes import Boxes
 from bottle_perception.datasets.yolo.labels import MAX_CLASSES, read_labels
-from bottle_perception.datasets.yolo.reader import class_names
+from bottle_perception.datasets.yolo.reader import SPLITS, class_names
 from bottle_perception.errors import InputError
 from bottle_perception.files import frame_number, visible_files
 from bottle_perception.recordings.frames import Recording
@@ -40,6 +40,12 @@ def read_annotations(path: str | Path, recording: Recording) -> Annotations:
             f"{strays[0]}: annotates a frame that does not exist ({len(strays)} such files). {recording.path} has "
             f"{recording.count} frames, counted from 0{cut}. Remove those files, or give the matching recording."
         )
-    names = class_names(folder) or (class_names(folder.parent) if folder.name.lower() == "labels" else None)
+    names = _nearest_names(folder.resolve())
     limit = len(names) if names else MAX_CLASSES
     return Annotations(path, names, {frame: read_labels(file, limit) for frame, file in frames.items()})
+
+
+def _nearest_names(folder: Path) -> list[str] | None:
+    """A part of a dataset, such as `test/labels`, has the dataset's classes."""
+    is_part = folder.name.lower() in ("labels", *SPLITS)
+    return class_names(folder) or (_nearest_names(folder.parent) if is_part else None)

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections import Counter, deque
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter
 from typing import Any, NamedTuple
 
 from diagnostic_msgs.msg import DiagnosticArray
@@ -14,14 +13,14 @@ from vision_msgs.msg import Detection2DArray, LabelInfo, VisionInfo
 
 from bottle_perception.boxes import Boxes
 from bottle_perception.detection.detector import CANDIDATE_CONFIDENCE, Detector
-from bottle_perception.errors import BadFrameError, InputError
+from bottle_perception.detection.workers import Workers, lossless_workers
+from bottle_perception.errors import BadFrameError
 from bottle_perception.nodes import messages
 from bottle_perception.nodes.camera_input import CameraInput
 from bottle_perception.nodes.parameters import Spec, declare
 from bottle_perception.nodes.spinner import Spinner
 from bottle_perception.nodes.status import KEPT, LATCHED, Facts, Voice, diagnostic
 from bottle_perception.recordings import wire
-from bottle_perception.replay import lossless_workers
 
 PARAMETERS = {
     "model": Spec("An Ultralytics .onnx or OpenVINO export. Empty means the bottle model."),
@@ -56,15 +55,13 @@ class DetectorNode(LifecycleNode):
         self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
         self._voice = Voice(self, "detector")
         self._camera = CameraInput(self, self._on_image, self._settings.lossless)
-        self._workers = lossless_workers() if self._settings.lossless else 1
-        self._pool = ThreadPoolExecutor(self._workers)
-        self._waiting: deque[Future[Look]] = deque()
+        self._workers = Workers(self._look)
         self._look_done = self.create_guard_condition(self._publish_finished)
         self._counts = Counter(processed=0, bad=0)
         self._last_image = 0.0
         self._problem = ""
         self._ready: Facts = {}
-        self._failure: InputError | None = None
+        self._failure: Exception | None = None
         self._while_active: list[Any] = []
 
     def run(self, spinner: Spinner) -> None:
@@ -75,14 +72,19 @@ class DetectorNode(LifecycleNode):
             self.trigger_activate()
         spinner.until(lambda: False)
         # Images that are on their way still belong to the run.
-        spinner.despite_stop(lambda: not self._waiting and time.monotonic() - self._last_image > 0.2, 1.5)
-        self._pool.shutdown()
+        spinner.despite_stop(self._idle, 2)
+        self._voice.deliver()
+
+    def _idle(self) -> bool:
+        self._publish_finished(wait=True)
+        return time.monotonic() - self._last_image > 0.2
 
     def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
         given = self._settings
+        workers = lossless_workers() if given.lossless else 1
         try:
-            self._detector = Detector(given.model, given.confidence, given.classes, given.backend, self._workers)
-        except InputError as error:
+            self._detector = Detector(given.model, given.confidence, given.classes, given.backend, workers)
+        except Exception as error:  # rclpy would swallow it.
             self._failure = error
             if not given.autostart:
                 self.get_logger().error(str(error))
@@ -105,7 +107,7 @@ class DetectorNode(LifecycleNode):
         while self._while_active:
             self.destroy_timer(self._while_active.pop())
         self._camera.close()
-        self._publish_finished(most_waiting=0)
+        self._publish_finished(wait=True)
         return SUCCESS
 
     def on_cleanup(self, state: LifecycleState) -> TransitionCallbackReturn:
@@ -125,17 +127,15 @@ class DetectorNode(LifecycleNode):
             self._voice.say("ready", **ready)
 
     def _on_image(self, serialised: bytes) -> None:
-        self._last_image = time.monotonic()
-        if not self._settings.lossless:
+        if self._settings.lossless:
+            self._workers.add(serialised).add_done_callback(lambda _: self._look_done.trigger())
+            self._publish_finished()
+        else:
             self._publish(self._look(serialised))
-            return
-        self._waiting.append(self._pool.submit(self._look, serialised))
-        self._waiting[-1].add_done_callback(lambda _: self._look_done.trigger())
-        self._publish_finished(most_waiting=4 * self._workers)
 
-    def _publish_finished(self, most_waiting: float = float("inf")) -> None:
-        while self._waiting and (self._waiting[0].done() or len(self._waiting) > most_waiting):
-            self._publish(self._waiting.popleft().result())
+    def _publish_finished(self, wait: bool = False) -> None:
+        for look in self._workers.results(wait):
+            self._publish(look)
 
     def _look(self, serialised: bytes) -> Look:
         head = None
@@ -157,6 +157,7 @@ class DetectorNode(LifecycleNode):
         else:
             classes, confident = self._detector.classes, look.boxes.above(self._detector.confidence)
             self._detections.publish(messages.detections(look.header, confident, classes))
+        self._last_image = time.monotonic()
         done_ns = time.time_ns()
         self._counts["bad" if look.boxes is None else "processed"] += 1
         if look.header:

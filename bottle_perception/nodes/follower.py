@@ -17,6 +17,8 @@ from bottle_perception.recordings.wire import stamp_of
 from bottle_perception.runs.ledger import Ledger, Seen, Sent
 from bottle_perception.runs.outcome import Outcome
 
+GRACE_S = 3.0
+
 
 class Follower:
     def __init__(self, node: Node, role: str) -> None:
@@ -57,13 +59,16 @@ class Follower:
         for heard in (self.player, self.detector):
             self._node.destroy_subscription(heard.subscription)
 
-    def outcomes(self, spinner: Spinner, grace_s: float) -> Iterator[Outcome]:
-        """Each frame's fate, in order. After a request to stop, frames on their way get `grace_s` to arrive."""
+    def outcomes(self, spinner: Spinner) -> Iterator[Outcome]:
+        """Each frame's fate, in order. If the player is stopped too, the frames on their way still arrive."""
 
         def news() -> bool:
             return self.complete or self._ledger.has_settled
 
-        while not self.complete and (spinner.until(news) or spinner.despite_stop(news, grace_s)):
+        def last_news() -> bool:
+            return spinner.despite_stop(lambda: "end" in self.player, GRACE_S) and spinner.despite_stop(news, GRACE_S)
+
+        while not self.complete and (spinner.until(news) or last_news()):
             for outcome in self._ledger.settled():
                 yield outcome
                 if outcome.number % PROGRESS_EVERY == 0:

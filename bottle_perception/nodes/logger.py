@@ -6,19 +6,17 @@ from typing import Any
 
 from rclpy.node import Node
 
-from bottle_perception.files import output_folder
 from bottle_perception.nodes.follower import Follower
 from bottle_perception.nodes.parameters import Spec, declare
 from bottle_perception.nodes.spinner import Spinner
 from bottle_perception.nodes.status import Heard
-from bottle_perception.replay import Run, finish, progress
-from bottle_perception.runs.writer import RunWriter, Status
+from bottle_perception.replay import Run, finish, progress, start_run
+from bottle_perception.runs.writer import Status
 
 PARAMETERS = {
     "out": Spec("A new or empty folder for the run. Empty means a new one in runs/."),
     "await_metrics": Spec("Wait for the metrics node, and put its figures into the summary."),
 }
-GRACE_S = 1.0
 SCORING_GRACE_S = 10.0
 
 
@@ -35,18 +33,20 @@ class Logger(Node):
         if not spinner.until(lambda: replay.started and self._metrics_said("checked")):
             return None
         start, recording = replay.player["start"], replay.open_recording()
-        settings = {"ros": True, "rate": start["rate"]}
-        facts = {"recording": start["recording"], "model": replay.detector["ready"]["model"], "settings": settings}
-        writer = RunWriter(output_folder(self._settings.out, "replay"), replay.classes, replay.confidence, facts)
+        writer = start_run(
+            self._settings.out, start["recording"], replay.detector["ready"]["model"], replay.classes, start["rate"]
+        )
         replay.listen("detections")
         replay.voice.say("ready", out=str(writer.folder.absolute()))
-        for outcome in progress(recording, replay.outcomes(spinner, GRACE_S)):
-            writer.add(outcome)
-        if not spinner.until(lambda: self._metrics_said("done")) and self._metrics_present():
-            spinner.despite_stop(lambda: self._metrics_said("done"), SCORING_GRACE_S if replay.complete else GRACE_S)
-        recording.cut_off |= replay.player.get("end", {}).get("cut_off", False)
-        run = finish(writer, self._status(), recording, self._metrics.get("done", {}).get("metrics"))
-        replay.voice.say("done")
+        try:
+            for outcome in progress(recording, replay.outcomes(spinner)):
+                writer.add(outcome)
+            replay.voice.say("done")  # The player need not wait for the report.
+            if not spinner.until(lambda: self._metrics_said("done")) and self._metrics_present():
+                spinner.despite_stop(lambda: self._metrics_said("done"), SCORING_GRACE_S)
+        finally:
+            recording.cut_off |= replay.player.get("end", {}).get("cut_off", False)
+            run = finish(writer, self._status(), recording, self._metrics.get("done", {}).get("metrics"))
         replay.voice.deliver()
         return run
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bottle_perception.errors import InputError
-from bottle_perception.nodes.transport import apply_profile, prefer_localhost
+from bottle_perception.nodes.transport import apply_profile, stay_on_localhost
 from bottle_perception.stopping import stop_on_signals
 
 if TYPE_CHECKING:
@@ -40,7 +40,8 @@ def logger() -> int:
 
 def replay_composed(options: Mapping[str, Any], stop: threading.Event) -> Run:
     """Run the four nodes over DDS, a thread each. Each takes from `options` the parameters that it has."""
-    prefer_localhost()
+    stay_on_localhost()
+    apply_profile()
     with _ros([]):
         from rclpy.parameter import Parameter
 
@@ -60,12 +61,15 @@ def replay_composed(options: Mapping[str, Any], stop: threading.Event) -> Run:
 
 def _run_alone(role: str) -> int:
     stop = stop_on_signals()
+    if role in ("player", "detector"):  # The others carry no images, and shared memory may be scarce.
+        apply_profile()
     try:
         with _ros(sys.argv):
             if run := _run(_make(role), stop):
                 from bottle_perception.reports.run_report import summary_text
 
                 print(summary_text(*run), flush=True)
+                return 0 if stop.is_set() and run.exit_status == 130 else run.exit_status
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
@@ -74,7 +78,6 @@ def _run_alone(role: str) -> int:
 
 @contextmanager
 def _ros(arguments: Sequence[str]) -> Iterator[None]:
-    apply_profile()
     try:
         import rclpy
         import vision_msgs.msg  # noqa: F401
@@ -92,7 +95,13 @@ def _ros(arguments: Sequence[str]) -> Iterator[None]:
 
 
 def _make(role: str, **options: Any) -> Any:
-    return getattr(import_module(f"bottle_perception.nodes.{role}"), NODES[role])(**options)
+    try:
+        module = import_module(f"bottle_perception.nodes.{role}")
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{sys.executable} has no module {error.name}. Run colcon with a Python that has requirements/run.txt."
+        ) from error
+    return getattr(module, NODES[role])(**options)
 
 
 def _run(node: Any, stop: threading.Event) -> Any:

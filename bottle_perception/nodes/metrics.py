@@ -16,7 +16,6 @@ from bottle_perception.nodes.status import LATCHED, Heard
 from bottle_perception.runs.scorer import Scorer
 
 PARAMETERS = {"annotations": Spec("YOLO files named frame_000123.txt. Empty means none, or the demo's own.")}
-GRACE_S = 1.0
 
 
 class Metrics(Node):
@@ -49,7 +48,7 @@ class Metrics(Node):
             return
         scorer.open(Path(self._run_logger["ready"]["out"]))
         replay.voice.say("ready")
-        for outcome in replay.outcomes(spinner, GRACE_S):
+        for outcome in replay.outcomes(spinner):
             if scorer.add(outcome):
                 for publisher, value in zip(self._running, scorer.running(), strict=True):
                     publisher.publish(Float64(data=value))

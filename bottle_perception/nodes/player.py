@@ -30,7 +30,7 @@ PARAMETERS = {
     "patience": Spec("Seconds to wait for a silent consumer before failing.", (1.0, 86400.0)),
 }
 IMAGES_AHEAD = 6  # Of the detector.
-BYTES_AHEAD = 20 << 20  # Leaves room for depth in the 32 MB of shared memory.
+BYTES_AHEAD = 18 << 20  # Leaves room for depth in the 28 MB of shared memory.
 FRAMES_AHEAD = 64  # Of the consumers that get no images.
 CAMERA_QOS = QoSProfile(depth=IMAGES_AHEAD, durability=DurabilityPolicy.TRANSIENT_LOCAL)
 
@@ -63,7 +63,7 @@ class Player(Node):
         labels = source.labels and str(source.labels)
         self._voice.say("start", recording=source.describe(), annotations=labels, rate=self._settings.rate)
         played, complete = 0, False
-        if self._wait(spinner, lambda _, heard: "ready" in heard):
+        if self._wait(spinner, self._ready):
             for frame in source.recording.frames(depth=True):
                 if not self._play(spinner, frame):
                     break
@@ -74,6 +74,9 @@ class Player(Node):
         # Leaving takes the kept messages along, so stay until they have been read.
         if not self._wait(spinner, self._finished) and played:
             spinner.despite_stop(lambda: all(self._finished(*entry) for entry in self._consumers.items()), 3)
+
+    def _ready(self, name: str, heard: Heard) -> bool:
+        return "ready" in heard and (name != "detector" or self._colour.images.get_subscription_count() > 0)
 
     def _finished(self, name: str, heard: Heard) -> bool:
         return self._has_seen(heard, 1) if name == "detector" else "done" in heard

@@ -25,8 +25,7 @@ def apply_profile() -> None:
     os.environ[PROFILE_VARIABLES[os.environ.get("ROS_DISTRO") in ("humble", "iron", "jazzy")]] = str(profile)
 
 
-def prefer_localhost() -> None:
-    """Keep discovery on this machine, unless the environment says otherwise."""
-    if not {"ROS_LOCALHOST_ONLY", "ROS_AUTOMATIC_DISCOVERY_RANGE"} & os.environ.keys():
-        humble = os.environ.get("ROS_DISTRO") == "humble"
-        os.environ.update({"ROS_LOCALHOST_ONLY": "1"} if humble else {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"})
+def stay_on_localhost() -> None:
+    """A replay's images and detections must not reach a robot, or another replay, on the same network."""
+    humble = os.environ.get("ROS_DISTRO") == "humble"
+    os.environ.update({"ROS_LOCALHOST_ONLY": "1"} if humble else {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST"})

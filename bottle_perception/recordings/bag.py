@@ -80,14 +80,17 @@ class Bag(Recording):
                 yield self._frame(number, record, stamp)._replace(intrinsics=lenses[self.topic])
                 number += 1
             elif message := self._parse(record):
-                stamp = stamp or wire.stamp_of(message) or record.time_ns
-                yield Depth(stamp, partial(wire.metres_of, message, unit), lenses[record.topic])
+                yield Depth(
+                    stamp or _stamp(message, record, number <= 1),
+                    partial(wire.metres_of, message, unit),
+                    lenses[record.topic],
+                )
         self.cut_off |= any(file.cut_off for file in self._files)
 
     def _frame(self, number: int, record: Record, stamp: int | None) -> Frame:
         if (message := self._parse(record)) is None:
             return Frame(number, 0, _unreadable)
-        return Frame(number, stamp or wire.stamp_of(message) or record.time_ns, partial(wire.picture_of, message))
+        return Frame(number, stamp or _stamp(message, record, number == 0), partial(wire.picture_of, message))
 
     def _choose(self, wanted: str) -> str:
         if wanted:
@@ -131,6 +134,11 @@ class Bag(Recording):
 
 def _base(topic: str) -> str:
     return topic.removesuffix("/compressed").removesuffix("/compressedDepth")
+
+
+def _stamp(message: Any, record: Record, first: bool) -> int:
+    """A clock may start at 0. Later, 0 means a driver that sets no stamps."""
+    return wire.stamp_of(message) or (0 if first else record.time_ns)
 
 
 def _unreadable() -> NoReturn:

@@ -13,7 +13,7 @@ from bottle_perception.errors import InputError
 from bottle_perception.pixels import Picture
 
 SECOND_NS = 10**9
-LAST_STAMP_NS = (2**31 - 2) * SECOND_NS  # A ROS 2 header holds no later time.
+LAST_STAMP_NS = (2**31 - 10**6) * SECOND_NS  # Near the latest time that a ROS 2 header holds.
 USUAL_GAP_NS = SECOND_NS // 30
 
 
@@ -65,17 +65,18 @@ class Recording(ABC):
     def frames(self, depth: bool = False) -> Iterator[Frame]:
         """Every colour frame, with the depth image nearest in time if asked.
 
-        Stamps strictly increase: one that repeats or goes back becomes the one before plus 1 ns.
+        Stamps strictly increase. One that repeats or slips back becomes the one before plus 1 ns.
+        After a step back of over a second, they go on from the one before at their recorded pace.
         """
-        last_raw = last = None
-        gap = USUAL_GAP_NS
+        last_raw, last, gap = None, -1, USUAL_GAP_NS
         for frame in self._read(depth):
-            if last_raw is not None and 0 < frame.stamp_ns - last_raw <= SECOND_NS:
-                gap = frame.stamp_ns - last_raw
-            stamp = max(frame.stamp_ns if frame.stamp_ns < LAST_STAMP_NS else 0, 0 if last is None else last + 1)
-            yield frame._replace(stamp_ns=stamp, gap_ns=0 if last is None else gap)
-            last_raw, last = frame.stamp_ns, stamp
-        if last is None:
+            raw = frame.stamp_ns if frame.stamp_ns < LAST_STAMP_NS else 0
+            if last_raw is not None and 0 < raw - last_raw <= SECOND_NS:
+                gap = raw - last_raw
+            last = max(raw, last + (gap if last - raw > SECOND_NS else 1))
+            yield frame._replace(stamp_ns=last, gap_ns=0 if last_raw is None else gap)
+            last_raw = raw
+        if last_raw is None:
             raise InputError(f"{self.path}: holds no whole colour frame. Record it again.")
 
     def pick(self, numbers: Collection[int]) -> Iterator[Frame]:

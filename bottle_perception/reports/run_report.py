@@ -60,7 +60,7 @@ def warnings(summary: dict[str, Any]) -> Iterator[str]:
     if summary["status"] != "complete":
         yield f"The run is incomplete ({summary['status']}). Its files hold the frames up to there."
     if summary["recording"]["cut_off"]:
-        yield "The recording is cut off or damaged. The frames that it holds were replayed."
+        yield "The recording is cut off or damaged. What can be read of it was replayed."
     if summary["frames_bad"]:
         yield "Some frames could not be read. skipped.csv gives the reason for each."
     if summary["recording"]["demo"]:

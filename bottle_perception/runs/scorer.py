@@ -11,6 +11,7 @@ import numpy as np
 
 from bottle_perception.boxes import iou
 from bottle_perception.datasets.annotations import Annotations
+from bottle_perception.errors import InputError
 from bottle_perception.evaluation.matching import Judged, judge, pair_classes
 from bottle_perception.evaluation.metrics import evaluate, precision_recall, time_blocks
 from bottle_perception.files import write_json
@@ -93,8 +94,14 @@ class Scorer:
 
 
 def _assumed_names(annotations: Annotations, classes: Mapping[int, str]) -> dict[int, str]:
-    """Labels without names use the model's numbers, unless both have just one class."""
+    """Labels without names are read only where their numbers can mean just one thing."""
     used = {key for labels in annotations.frames.values() for key in labels.classes.tolist()}
     if len(classes) == len(used) == 1:
         return dict.fromkeys(used, "")
-    return {**classes, **{key: f"number {key}" for key in sorted(used - set(classes))}}
+    # One number beside a model of many, such as 0 beside COCO's, is more likely the labeller's own.
+    if len(used) == 1 or not used <= classes.keys():
+        raise InputError(
+            f"{annotations.path}: uses the class numbers {sorted(used)} without names, and the model has "
+            f"{len(classes)}. Add a classes.txt there, with a name on each line."
+        )
+    return dict(classes)

@@ -64,7 +64,11 @@ def _annotated(data: Dataset, source: Path) -> Dataset:
 def _fit(model: Any, folder: Path, arguments: dict[str, Any]) -> Path:
     from bottle_perception.training.trainer import Trainer
 
-    model.train(trainer=Trainer, **arguments)
+    try:
+        model.train(trainer=Trainer, **arguments)
+    except RuntimeError as error:  # Such as no readable image, or too little memory.
+        cause = str(error).strip().partition("\n")[0]
+        raise InputError(f"{folder}: training stopped: {cause} Check the trainer's warnings above.") from error
     best = folder / "best.pt"
     shutil.copyfile(model.trainer.best, best)
     record = json.loads((folder / "train.json").read_text())

@@ -24,11 +24,16 @@ def lively_checkpoint(ultralytics, family, classes, folder):
     for name, module in network.named_modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
+            module.bias.data.uniform_(-0.1, 0.1)
             module.weight.data.fill_(0.25)  # At 1, a deep random network magnifies rounding errors.
         elif isinstance(module, torch.nn.Conv2d) and module.bias is not None and "cv3" in name:
-            module.weight.data *= 8
-            module.bias.data.fill_(-2.0 if classes == 1 else -3.0)
-    network(torch.from_numpy(cv2.resize(PICTURE, (SIZE, SIZE))).permute(2, 0, 1)[None] / 255)
+            module.weight.data *= 2
+            module.bias.data.uniform_(-0.1, 0.1)
+        elif isinstance(module, torch.nn.Conv2d) and module.bias is not None:
+            module.bias.data.uniform_(0.5, 1.5)
+    padded = np.pad(PICTURE, ((140, 140), (0, 0), (0, 0)), constant_values=114)
+    seen = np.array([cv2.resize(picture, (SIZE, SIZE)) for picture in (PICTURE, padded, PICTURE[:180, :320])])
+    network(torch.from_numpy(seen).permute(0, 3, 1, 2) / 255)
     torch.save({"model": network.eval(), "train_args": {}}, folder / "model.pt")
     return folder / "model.pt"
 

@@ -27,7 +27,7 @@ def test_a_lossless_replay_equals_the_one_without_ros(graph, drive, plain_run, t
     graph.until(lambda: logger.poll() is not None)
     assert (logger.returncode, graph.processes["player"].wait(20)) == (0, 0)
     assert_same_run(tmp_path, plain_run.folder)
-    assert recalls[-1].data == plain_run.summary["metrics"]["recall"]
+    graph.until(lambda: recalls and recalls[-1].data == plain_run.summary["metrics"]["recall"])
 
 
 def test_the_player_waits_for_late_and_frozen_consumers(graph, long_folder, tmp_path):
@@ -42,7 +42,7 @@ def test_the_player_waits_for_late_and_frozen_consumers(graph, long_folder, tmp_
         graph.processes[role].send_signal(signal.SIGCONT)
     wait_for_frames(tmp_path, len(rows(tmp_path, "frames")) + 20)
     graph.processes["player"].send_signal(signal.SIGINT)
-    assert graph.processes["logger"].wait(20) == 0
+    assert graph.processes["logger"].wait(20) == 130
     summary = assert_valid(tmp_path)
     assert (summary["status"], summary["frames_dropped"]) == ("interrupted", 0)
 

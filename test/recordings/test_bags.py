@@ -112,6 +112,34 @@ def test_stamps_strictly_increase_and_keep_their_pace(tmp_path):
     assert [frame.gap_ns / GAP_NS for frame in frames] == [0, 1, 1, 1, 2, 1, 1]
 
 
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [([1, 2, 9000, 4, 5], [1, 2, 9000, 9001, 9002]), ([0, 1, 2], [0, 1, 2])],
+    ids=["glitch", "zero"],
+)
+def test_one_odd_stamp_does_not_spoil_the_rest(given, expected, tmp_path):
+    messages = Messages()
+    for step in given:
+        messages.image(COLOUR, step * GAP_NS, noise(0))
+    assert [frame.stamp_ns / GAP_NS for frame in open_recording(messages.write(tmp_path / "bag")).frames()] == expected
+
+
+@pytest.mark.parametrize(("kind", "marker"), [("ros1-lz4", b"\x04\x22\x4d\x18"), ("mcap-zstd", b"\x28\xb5\x2f\xfd")])
+def test_a_damaged_chunk_costs_only_its_own_frames(kind, marker, tmp_path):
+    messages = Messages(kind)
+    for number in range(6):
+        messages.image(COLOUR, number + 1, noise(number, 720, 1280))
+    file = messages.write(tmp_path / "bag")
+    data = bytearray(file.read_bytes())
+    data[data.index(marker, len(data) // 4)] = 0
+    file.write_bytes(data)
+    recording, whole = open_recording(file), []
+    for frame in recording.frames():
+        with suppress(InputError):
+            whole += [frame.number] * np.array_equal(frame.read().rgb(), noise(frame.number, 720, 1280))
+    assert (whole, recording.cut_off) == ([0, 1, 3, 4, 5], True)
+
+
 @pytest.mark.parametrize("kind", ["ros1", "mcap", "sqlite", "ros1-lz4"])
 def test_a_cut_off_bag_gives_the_frames_that_it_holds(kind, tmp_path):
     whole = Messages(kind).camera(30).write(tmp_path / "whole").read_bytes()

@@ -19,8 +19,8 @@ from support.runs import wait_for
 def dataset(tmp_path):
     samples = []
     for number, (rgb, xyxy) in enumerate(stills(1, 12, 256)):
-        # Without its end marker: Ultralytics rewrites such a JPEG in place.
-        (tmp_path / f"{number}.jpg").write_bytes(cv2.imencode(".jpg", rgb)[1].tobytes()[:-2])
+        # Not ending in its end marker: Ultralytics rewrites such a JPEG in place.
+        (tmp_path / f"{number}.jpg").write_bytes(cv2.imencode(".jpg", rgb)[1].tobytes() + b"\0")
         labels = Boxes.of(xyxy / 256) if number else None
         samples.append(Sample(tmp_path / f"{number}.jpg", "train" if number < 8 else "val", labels))
     return write_yolo(Dataset(["flask"], samples), tmp_path / "dataset").parent
@@ -36,7 +36,7 @@ def test_a_killed_training_resumes_and_its_export_detects(dataset, ultralytics, 
     command = [sys.executable, "-m", "bottle_perception", "train", dataset, "--out", out, *options]
     with subprocess.Popen(command, cwd=tmp_path) as process:
         results = out / "fit" / "results.csv"
-        wait_for(lambda: results.exists() and results.read_text().count("\n") >= 3, 180)
+        wait_for(lambda: process.poll() or (results.exists() and results.read_text().count("\n") >= 3), 180)
         process.kill()
     best = resume(out)
     record = json.loads((out / "train.json").read_text())

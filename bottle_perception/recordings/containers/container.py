@@ -35,8 +35,13 @@ class Record(NamedTuple):
     data: memoryview
 
 
+def lost(topic: str) -> Record:
+    """Stands for a damaged message, so that those after it keep their places."""
+    return Record(topic, 0, memoryview(b""))
+
+
 class Container(ABC):
-    """One file. Reading never fails at damage: it ends there, and sets `cut_off`."""
+    """One file. Damage sets `cut_off`. Reading goes on past it if an index says what was lost, and else ends."""
 
     ros1 = False
     damage: tuple[type[Exception], ...]

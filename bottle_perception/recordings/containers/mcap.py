@@ -14,13 +14,14 @@ from bottle_perception.recordings.containers.container import (
     Record,
     Topic,
     kind_of,
+    lost,
     read_block,
     take,
     unpack,
 )
 
 MAGIC = b"\x89MCAP0\r\n"
-FOOTER, SCHEMA, CHANNEL, MESSAGE, CHUNK, STATISTICS = 2, 3, 4, 5, 6, 11
+FOOTER, SCHEMA, CHANNEL, MESSAGE, CHUNK, MESSAGE_INDEX, STATISTICS = 2, 3, 4, 5, 6, 7, 11
 HEAD = struct.Struct("<BQ")
 TAIL = struct.Struct("<Q12x8s")  # The footer's pointer to the summary, and the closing magic.
 
@@ -53,12 +54,28 @@ class Mcap(Container):
     def _walk(self, start: int) -> Iterator[Record]:
         with self.path.open("rb") as file:
             file.seek(start)
+            read: Counter[str] = Counter()  # From the latest chunk.
+            torn = False
             while True:
                 op, size = HEAD.unpack(file.read(HEAD.size))
                 if op == FOOTER:
                     return
                 body = read_block(file, size)
-                yield from self._chunk(body) if op == CHUNK else self._record(op, take(body, 0, size))
+                if op == CHUNK:
+                    if torn:  # No index said what it held, so later frames cannot be numbered.
+                        raise DamageError
+                    read.clear()
+                    try:
+                        for record in self._chunk(body):
+                            read[record.topic] += 1
+                            yield record
+                    except self.damage:
+                        self.cut_off = torn = True
+                elif op == MESSAGE_INDEX:
+                    topic, torn = self._channels[struct.unpack_from("<H", body)[0]][0], False
+                    yield from [lost(topic)] * (len(body[6:]) // 16 - read[topic])
+                else:
+                    yield from self._record(op, take(body, 0, size))
 
     def _chunk(self, body: memoryview) -> Iterator[Record]:
         (size,) = struct.unpack_from("<Q", body, 16)

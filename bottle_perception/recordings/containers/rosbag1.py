@@ -19,6 +19,7 @@ from bottle_perception.recordings.containers.container import (
     Record,
     Topic,
     kind_of,
+    lost,
     read_block,
     take,
     unpack,
@@ -26,6 +27,7 @@ from bottle_perception.recordings.containers.container import (
 
 MAGIC = b"#ROSBAG V2.0\n"
 MESSAGE, CHUNK, CHUNK_INFO, CONNECTION = b"\x02", b"\x05", b"\x06", b"\x07"
+MOST_IN_A_CHUNK = 100_000  # Real chunks hold far fewer, so a larger count is damage.
 
 Fields = dict[bytes, bytes]
 
@@ -56,14 +58,22 @@ class Rosbag1(Container):
             for start, counts in self._chunks.items():
                 here = range(first, first := first + counts[topic])
                 if any(place in places for place in here):
-                    records = (r for r in self._until_damage(self._read_chunk(file, start)) if r.topic == topic)
+                    records = self._counted_records(file, start, [topic])
                     yield from ((place, r) for place, r in zip(here, records, strict=False) if place in places)
 
     def _records(self, topics: Collection[str]) -> Iterator[Record]:
         with self.path.open("rb") as file:
             for start, counts in self._chunks.items():
                 if any(counts[topic] for topic in topics):
-                    yield from (record for record in self._read_chunk(file, start) if record.topic in topics)
+                    yield from self._counted_records(file, start, topics)
+
+    def _counted_records(self, file: BinaryIO, start: int, topics: Collection[str]) -> Iterator[Record]:
+        due = Counter({topic: self._chunks[start][topic] for topic in topics})
+        for record in self._until_damage(self._read_chunk(file, start)):
+            if due[record.topic]:
+                due[record.topic] -= 1
+                yield record
+        yield from map(lost, due.elements())
 
     def _read_index(self) -> None:
         with self.path.open("rb") as file:
@@ -80,6 +90,8 @@ class Rosbag1(Container):
                 elif head[b"op"] == CHUNK_INFO:
                     counts = self._chunks.setdefault(_number(head[b"chunk_pos"]), Counter())
                     for connection, count in struct.iter_unpack("<II", body):
+                        if count > MOST_IN_A_CHUNK:
+                            raise DamageError
                         counts[self._connections[connection][0]] += count
 
     def _scan(self) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 
-from bottle_perception.recordings.containers.container import Container, DamageError, Record, Topic, kind_of
+from bottle_perception.recordings.containers.container import Container, DamageError, Record, Topic, kind_of, lost
 
 MAGIC = b"SQLite format 3\0"
 # A row at a time: a cursor reads ahead, and would lose the last good row to the damage after it.
@@ -52,8 +52,12 @@ class Sqlite(Container):
     def _fetch(self, rows: Iterable[tuple[int, str]]) -> Iterator[Record]:
         with closing(self._connect()) as database:
             for row, topic in rows:
-                time_ns, data = database.execute(ONE_MESSAGE, (row,)).fetchone()
-                yield Record(topic, int(time_ns), memoryview(data))
+                try:
+                    time_ns, data = database.execute(ONE_MESSAGE, (row,)).fetchone()
+                    record = Record(topic, int(time_ns), memoryview(data))
+                except self.damage:
+                    self.cut_off, record = True, lost(topic)
+                yield record
 
     def _connect(self) -> sqlite3.Connection:
         # `immutable` leaves no files beside the input, but would miss what a killed recorder left in its log.
