@@ -7,6 +7,7 @@ import os
 from collections.abc import Collection, Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import cv2
 
@@ -50,8 +51,11 @@ class Video(Recording):
 
     def _open(self) -> cv2.VideoCapture:
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+        log: Any = getattr(cv2.utils, "logging", cv2)  # Where it is depends on OpenCV's version.
+        level = log.setLogLevel(0)  # Its warning would stand above our own message.
         # An absolute path cannot be mistaken for a URL.
         video = cv2.VideoCapture(str(self.path.resolve()), cv2.CAP_FFMPEG)
+        log.setLogLevel(level)
         if not video.isOpened():
             raise InputError(
                 f"{self.path}: is not a video, or was cut off before its index was written. Check the file."
