@@ -22,6 +22,7 @@ setup(
     ],
     install_requires=[
         "backports.zstd; python_version < '3.14'",
+        "faiss-cpu>=1.8",
         "jinja2>=3",
         "lz4",
         "numpy>=1.23",
@@ -29,13 +30,15 @@ setup(
         "onnxruntime>=1.18",
         "opencv-python-headless>=4.8",
         "openvino>=2025.0; platform_machine == 'x86_64'",
+        "pillow>=9",
         "pyyaml",
         "rosbags>=0.11",
+        "scipy>=1.8",
         "threadpoolctl>=3",
         "tqdm",
     ],
     extras_require={
-        "train": ["ultralytics-opencv-headless>=8.4.190,<8.5", "onnxslim"],
+        "train": ["ultralytics-opencv-headless>=8.4.190,<8.5", "onnxslim", "transformers>=4.45"],
         "test": ["pytest"],
     },
     entry_points={

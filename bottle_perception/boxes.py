@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -51,10 +52,22 @@ def to_centred(xyxy: np.ndarray) -> np.ndarray:
 
 def iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """Intersection over union of each `xyxy` row of `first` (rows) with each of `second` (columns)."""
-    sides = np.minimum(first[:, None, 2:], second[:, 2:]) - np.maximum(first[:, None, :2], second[:, :2])
-    shared = sides.clip(0).prod(axis=2)
-    union = _area(first)[:, None] + _area(second) - shared
+    return paired_iou(first[:, None], second)
+
+
+def paired_iou(first: np.ndarray, second: np.ndarray, crowd: np.ndarray | bool = False) -> np.ndarray:
+    """Intersection over union, row by row. Where `second` is a `crowd`, it is the share of `first` inside it."""
+    sides = np.maximum(np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2]), 0)
+    shared = sides[..., 0] * sides[..., 1]
+    union = np.where(crowd, area(first), area(first) + area(second) - shared)
     return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
+
+
+def pairs_within(first_owners: np.ndarray, second_owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Every pair of a first and a second row that have one owner. `second_owners` is sorted."""
+    starts, ends = second_owners.searchsorted(first_owners), second_owners.searchsorted(first_owners, "right")
+    first = np.repeat(np.arange(len(starts)), ends - starts)
+    return first, np.arange(len(first)) + (ends - np.cumsum(ends - starts))[first]
 
 
 def match(found: Boxes, truth: Boxes, thresholds: np.ndarray) -> np.ndarray:
@@ -78,5 +91,12 @@ def match(found: Boxes, truth: Boxes, thresholds: np.ndarray) -> np.ndarray:
     return taken
 
 
-def _area(xyxy: np.ndarray) -> np.ndarray:
-    return (xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1])
+def area(xyxy: np.ndarray) -> np.ndarray:
+    return (xyxy[..., 2] - xyxy[..., 0]) * (xyxy[..., 3] - xyxy[..., 1])
+
+
+def stacked(images: Sequence[Boxes]) -> tuple[Boxes, np.ndarray]:
+    """The boxes of many images as one, and each box's image."""
+    parts = [Boxes.of(), *images]
+    columns = (np.concatenate([getattr(part, name) for part in parts]) for name in ("xyxy", "scores", "classes"))
+    return Boxes(*columns), np.repeat(np.arange(len(images)), [len(image) for image in images])

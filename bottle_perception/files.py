@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import csv
 import hashlib
+import io
+import itertools
 import json
 import os
 import re
 import time
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from bottle_perception.errors import InputError
 
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
-FRAME_NAME = re.compile(r"frame_([0-9]+)(_[a-z]+\.rf\.\w+)?", re.IGNORECASE)  # The tail is Roboflow's.
+# The head is Label Studio's, and the tail is Roboflow's.
+FRAME_NAME = re.compile(r"(?:[0-9a-f]{8}(?:-|__))?frame_([0-9]+)(_[a-z]+\.rf\.\w+)?", re.IGNORECASE)
 MAX_TEXT_BYTES = 512 << 20
+_FORMULA = ("=", "+", "-", "@", "\t", "\r")
+_DIGITS = re.compile(r"([0-9]+)")
 
 
 def shipped(folder: str, name: str) -> Path:
@@ -43,32 +50,84 @@ def output_folder(wanted: str | Path | None, verb: str) -> Path:
     return folder
 
 
-def visible_files(folder: Path, pattern: str = "**/*") -> list[Path]:
-    """Files in the order that people count (`2` before `10`), without hidden ones such as macOS's `._*`."""
-    depth = len(folder.parts)
-    files = [path for path in folder.glob(pattern) if not any(part[0] == "." for part in path.parts[depth:])]
-    return sorted((path for path in files if not path.is_dir()), key=_counting_order)
+def walk(folder: Path, deep: bool = True) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder with its files' names, in the order that people count, without hidden ones such as macOS's `._*`."""
+    seen = set()
+    for place, folders, names in os.walk(folder, followlinks=True):
+        seen.add(os.path.realpath(place))  # A link may lead in a circle.
+        below = [name for name in folders if deep and name[0] != "." and name != "__MACOSX"]
+        folders[:] = sorted((n for n in below if os.path.realpath(f"{place}/{n}") not in seen), key=_counting_order)
+        yield Path(place), sorted((name for name in names if name[0] != "."), key=_counting_order)
 
 
-def image_files(folder: Path, pattern: str = "**/*") -> list[Path]:
-    return [path for path in visible_files(folder, pattern) if path.suffix.lower() in IMAGE_SUFFIXES]
+def visible_files(folder: Path, suffixes: Collection[str], deep: bool = True) -> list[Path]:
+    return [place / name for place, names in walk(folder, deep) for name in names if suffix_of(name) in suffixes]
 
 
-def frame_number(path: Path) -> int | None:
+def image_files(folder: Path, deep: bool = True) -> list[Path]:
+    return visible_files(folder, IMAGE_SUFFIXES, deep)
+
+
+def suffix_of(name: str) -> str:
+    return name[name.rfind(".") :].lower()
+
+
+def frame_number(stem: str) -> int | None:
     """123 for a file called `frame_000123`."""
-    found = FRAME_NAME.fullmatch(path.stem)
+    found = FRAME_NAME.fullmatch(stem)
     return int(found[1]) if found else None
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, keep_bom: bool = False) -> str:
     try:
-        if path.stat().st_size > MAX_TEXT_BYTES:
-            raise InputError(f"{path}: is over the limit of {MAX_TEXT_BYTES >> 20} MB for a text file. Split it.")
-        return path.read_text(encoding="utf-8-sig")
+        with open(path, "rb", buffering=0) as file:
+            if os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES:
+                raise InputError(f"{path}: is over the limit of {MAX_TEXT_BYTES >> 20} MB for a text file. Split it.")
+            return file.read().decode("utf-8" if keep_bom else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from error
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from error
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path}: is not valid JSON ({error}). Export it again.") from error
+
+
+def read_csv(path: Path, required: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:
+    """Each row's line and cells, by lower-case column name. The header is the first row with the required columns."""
+    lines = io.StringIO(read_text(path), newline="").readlines()
+    try:
+        for start, separator in itertools.product(range(min(len(lines), 20)), ",;\t|"):
+            rows = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+            header = [name.strip().lower() for name in next(rows)]
+            if set(required) <= set(header):
+                for row in rows:
+                    if any(cells := [_from_cell(cell.strip()) for cell in row]):
+                        yield start + rows.line_num, dict(zip(header, cells + [""] * len(header), strict=False))
+                return
+    except csv.Error as error:
+        raise InputError(f"{path}: is not valid CSV ({error}). Save it again.") from error
+    raise InputError(f"{path}: has no header row with the columns {', '.join(required)}. Add one.")
+
+
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    safe = ([as_text(str(cell)) if isinstance(cell, str | Path) else cell for cell in row] for row in rows)
+    write_whole(path, csv_text([header, *safe]))
+
+
+def as_text(value: str) -> str:
+    """Keep a spreadsheet from running a name as a formula."""
+    return "'" + value if value.startswith(_FORMULA) else value
 
 
 def write_whole(path: Path, text: str) -> None:
@@ -86,6 +145,11 @@ def sha256(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
-def _counting_order(path: Path) -> tuple[list[int | str], Path]:
-    parts = re.split(r"([0-9]+)", str(path).lower())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], path
+def _from_cell(cell: str) -> str:
+    return cell[1:] if cell[:1] == "'" and cell[1:].startswith(_FORMULA) else cell
+
+
+def _counting_order(name: str) -> tuple[list[Any], str]:
+    parts: list[Any] = _DIGITS.split(name.lower())
+    parts[1::2] = map(int, parts[1::2])
+    return parts, name

@@ -11,7 +11,7 @@ import numpy as np
 
 from bottle_perception.boxes import Boxes
 from bottle_perception.datasets.dataset import Dataset, Sample
-from bottle_perception.datasets.yolo.reader import read_yolo
+from bottle_perception.datasets.formats import read_sound
 from bottle_perception.datasets.yolo.writer import write_yolo
 from bottle_perception.files import output_folder
 from bottle_perception.recordings.demo.scenes import DEMO_SEED, stills
@@ -25,7 +25,7 @@ def photos(sources: list[Path], scratch: Path) -> Iterator[Sample]:
     """Both sets were squeezed to squares, so a third of the training photos get a camera's shape back."""
     rng = np.random.default_rng(0)
     for source in sources:
-        for sample in read_yolo(source).renamed(CLASSES).samples:
+        for sample in read_sound(source).renamed(CLASSES).samples:
             if sample.split == "train" and rng.random() < 1 / 3:
                 path = scratch / sample.image.name
                 size = (SIZE, round(SIZE * rng.uniform(0.5, 0.75)))
@@ -52,7 +52,7 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         samples = [*photos(args.sources, Path(scratch)), *rendered(Path(scratch))]
-        print(write_yolo(Dataset(["bottle"], samples), output_folder(args.out, "dataset")), len(samples), "images")
+        print(len(write_yolo(Dataset(["bottle"], samples), output_folder(args.out, "dataset"))), "images")
 
 
 if __name__ == "__main__":

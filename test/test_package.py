@@ -7,9 +7,9 @@ import bottle_perception
 from support.runs import ROOT
 
 # A part imports only from those before it.
-ORDER = """errors files machine stopping pixels boxes
-recordings detection datasets evaluation training runs reports demo replay nodes cli"""
-ONLY_IN = {"rclpy": "nodes", "torch": "training", "ultralytics": "training"}
+ORDER = """errors files machine stopping parallel pixels boxes drawing
+recordings detection datasets similarity evaluation curation training runs reports demo replay nodes cli"""
+ONLY_IN = {"rclpy": ["nodes"], "torch": ["training", "similarity"], "ultralytics": ["training"]}
 
 
 def test_imports_go_one_way():
@@ -19,7 +19,7 @@ def test_imports_go_one_way():
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 top, *rest = (getattr(node, "module", None) or node.names[0].name).split(".")
-                assert ONLY_IN.get(top, part) == part, file
+                assert part in ONLY_IN.get(top, [part]), file
                 if top == "bottle_perception" and rest:
                     assert order.index(rest[0]) <= order.index(part), file
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from pathlib import Path
 
-from bottle_perception.cli.options import add_out
+from bottle_perception.cli.options import add_out, next_step
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,5 +18,5 @@ def run(args: argparse.Namespace) -> int:
     from bottle_perception.training.export import export
 
     model = export(args.model, args.out, args.imgsz)
-    print(f"Model: {model}\nNext: bottle-perception replay --model {shlex.quote(str(model))}")
+    print(f"Model: {model}\n{next_step('replay', '--model', model)}")
     return 0

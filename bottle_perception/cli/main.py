@@ -6,11 +6,11 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from bottle_perception.cli import export, replay, train
+from bottle_perception.cli import audit, export, fix, merge, replay, split, train
 from bottle_perception.errors import InputError
 
 # A verb imports its work inside `run`, so that --help answers at once.
-VERBS = {"replay": replay, "train": train, "export": export}
+VERBS = {verb.__name__.rpartition(".")[2]: verb for verb in (replay, audit, fix, merge, split, train, export)}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from pathlib import Path
 
-from bottle_perception.cli.options import add_out
+from bottle_perception.cli.options import add_out, next_step
 from bottle_perception.errors import InputError
 
 COMMON = ("epochs", "imgsz", "batch", "seed")
@@ -40,5 +39,5 @@ def run(args: argparse.Namespace) -> int:
     if args.resume and (settings or args.model or args.out):
         raise InputError("--resume keeps the run's own folder, model and settings. Leave the other options out.")
     best = resume(args.resume) if args.resume else train(args.dataset, args.out, args.model or DEFAULT_MODEL, settings)
-    print(f"Model: {best}\nNext: bottle-perception export {shlex.quote(str(best))}")
+    print(f"Model: {best}\n{next_step('export', best)}")
     return 0

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from bottle_perception.boxes import Boxes
-from bottle_perception.datasets.yolo.labels import MAX_CLASSES, read_labels
-from bottle_perception.datasets.yolo.reader import SPLITS, class_names
+from bottle_perception.datasets.formats import read_sound
+from bottle_perception.datasets.yolo import config
+from bottle_perception.datasets.yolo.labels import MAX_CLASSES, parse_labels
 from bottle_perception.errors import InputError
 from bottle_perception.files import frame_number, visible_files
 from bottle_perception.recordings.frames import Recording
+
+Labelled = list[tuple[Path, Boxes]]
 
 
 class Annotations(NamedTuple):
@@ -20,32 +24,49 @@ class Annotations(NamedTuple):
 
 
 def read_annotations(path: str | Path, recording: Recording) -> Annotations:
-    """Read the YOLO files named `frame_000123.txt` in or below a folder, or beside a `data.yaml`."""
+    """Read YOLO files named `frame_000123.txt`, or any dataset whose images are so named."""
     path = Path(path).expanduser()
     if not path.exists():
         raise InputError(f"{path}: does not exist. Check the path of the annotations.")
-    folder = path.parent if path.suffix.lower() in (".yaml", ".yml") else path
-    files: dict[int, Path] = {}
-    for file in visible_files(folder) if folder.is_dir() else []:
-        if file.suffix.lower() == ".txt" and (number := frame_number(file)) is not None:
-            if number in files:
-                raise InputError(f"{file}: annotates the same frame as {files[number]}. Keep one of them.")
-            files[number] = file
-    if not files:
-        raise InputError(f"{path}: holds no annotations. Give a folder of YOLO files named like frame_000123.txt.")
-    frames = {frame: file for number, file in files.items() if (frame := recording.frame_named(number)) is not None}
-    if strays := sorted(set(files.values()) - set(frames.values())):
+    names, labelled = _read(path)
+    numbered = _by_number(labelled)
+    if not numbered:
+        raise InputError(f"{path}: holds no annotations. Give YOLO files named like frame_000123.txt, or an export.")
+    places = {number: recording.frame_named(number) for number in numbered}
+    if strays := [numbered[number][0] for number, frame in places.items() if frame is None]:
         cut = ", and is cut off" if recording.cut_off else ""
         raise InputError(
             f"{strays[0]}: annotates a frame that does not exist ({len(strays)} such files). {recording.path} has "
             f"{recording.count} frames, counted from 0{cut}. Remove those files, or give the matching recording."
         )
-    names = _nearest_names(folder.resolve())
-    limit = len(names) if names else MAX_CLASSES
-    return Annotations(path, names, {frame: read_labels(file, limit) for frame, file in frames.items()})
+    return Annotations(path, names, {frame: numbered[n][1] for n, frame in places.items() if frame is not None})
 
 
-def _nearest_names(folder: Path) -> list[str] | None:
-    """A part of a dataset, such as `test/labels`, has the dataset's classes."""
-    is_part = folder.name.lower() in ("labels", *SPLITS)
-    return class_names(folder) or (_nearest_names(folder.parent) if is_part else None)
+def _read(path: Path) -> tuple[list[str] | None, Labelled]:
+    folder = path.parent if path.suffix.lower() in config.SUFFIXES else path
+    # YOLO files count without their images, which the recording has.
+    if files := [file for file in visible_files(folder, [".txt"]) if frame_number(file.stem) is not None]:
+        names = config.nearest_names(folder.resolve()) or config.nearest_names(files[0].parent.resolve())
+        return names, [(file, _labels(file, len(names or ()) or MAX_CLASSES)) for file in files]
+    if path.is_dir() and not visible_files(path, (".json", ".xml")):
+        return None, []
+    dataset = read_sound(path)
+    return dataset.names or None, [(s.image, s.labels) for s in dataset.samples if s.labels is not None]
+
+
+def _labels(file: Path, class_count: int) -> Boxes:
+    labels, _, findings = parse_labels(file, class_count)
+    for finding in findings:
+        if finding.spoils_labels:
+            raise InputError(f"{finding.message} Check the boxes, and correct the file.")
+    return labels
+
+
+def _by_number(labelled: Iterable[tuple[Path, Boxes]]) -> dict[int, tuple[Path, Boxes]]:
+    found: dict[int, tuple[Path, Boxes]] = {}
+    for file, labels in labelled:
+        if (number := frame_number(file.stem)) is not None:
+            if number in found:
+                raise InputError(f"{file}: annotates the same frame as {found[number][0]}. Keep one of them.")
+            found[number] = file, labels
+    return found

@@ -2,36 +2,113 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from bottle_perception.boxes import Boxes
+from bottle_perception.boxes import Boxes, stacked
+from bottle_perception.datasets.findings import Finding
+
+SPLITS = ("train", "val", "test")
+NO_BOXES = Boxes.of()
+_SPLIT_NAME = re.compile(
+    r"(?:(?:instances|annotations|obj)_)?(train(?:ing)?|val(?:id|idation)?|test(?:ing)?)(?:_data|_?\d+)?", re.IGNORECASE
+)
+_ROLE_NAME = re.compile(r"images?|imgs?|jpegimages|data|default|fold\d+", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     """One image. `labels` are in shares of its size: empty for a negative, `None` if it is not annotated."""
 
     image: Path
     split: str
     labels: Boxes | None
+    prefix: str = ""  # Its folders, apart from those such as `train/images`. They may name its recording.
+    source: Path | None = None  # The file that holds its labels.
+    lines: tuple[int | None, ...] = ()  # Each box's line in that file.
+    size: tuple[int, int] | None = None  # Width and height, where the labels state them.
+    crowds: Boxes = NO_BOXES  # COCO's regions that are not scored.
+    areas: np.ndarray | None = None  # COCO's own area for each box, in pixels.
+    key: int | str | None = None  # COCO's image id.
+
+    @property
+    def name(self) -> str:
+        """What a copy of it is called, without the suffix."""
+        return self.prefix + self.image.stem
+
+    def keeping(self, kept: np.ndarray) -> Sample:
+        """With only the boxes of a mask."""
+        assert self.labels is not None
+        lines = tuple(line for line, keep in zip(self.lines, kept, strict=False) if keep)
+        areas = None if self.areas is None else self.areas[kept]
+        return self._replace(labels=self.labels[kept], lines=lines, areas=areas)
 
 
 @dataclass(frozen=True)
 class Dataset:
     names: list[str]
-    samples: list[Sample]
+    samples: list[Sample] = field(default_factory=list)
+    root: Path = Path()
+    findings: list[Finding] = field(default_factory=list)  # What its reader met.
+    category_ids: list[int | str] = field(default_factory=list)  # COCO's, for each class.
 
-    def renamed(self, new_names: Mapping[str, str]) -> Dataset:
+    @property
+    def named(self) -> bool:
+        """Whether the classes have real names, and not just their numbers."""
+        return self.names != numbers_as_names(len(self.names))
+
+    def add(self, sample: Sample, findings: Iterable[Finding] = ()) -> None:
+        self.findings.extend(finding._replace(sample=len(self.samples)) for finding in findings)
+        self.samples.append(sample)
+
+    def having(self, samples: Iterable[Sample]) -> Dataset:
+        return replace(self, samples=list(samples), findings=[])
+
+    def boxes(self) -> tuple[Boxes, np.ndarray]:
+        """All labels as one, and each one's sample."""
+        return stacked([sample.labels or NO_BOXES for sample in self.samples])
+
+    def shown(self, path: Path) -> str:
+        """A path as the dataset's owner knows it."""
+        return str(path).removeprefix(f"{self.root}/")
+
+    def renamed(self, new_names: Mapping[str, str], names: list[str] | None = None) -> Dataset:
         """Rename classes. Those that get one name merge, and those not mentioned lose their boxes."""
-        names = list(dict.fromkeys(new_names.values()))
-        new_ids = np.array([names.index(new_names[old]) if old in new_names else -1 for old in self.names])
+        names = names or list(dict.fromkeys(new_names.values()))
+        new_ids = np.array([names.index(new_names[old]) if old in new_names else -1 for old in self.names], int)
 
-        def convert(labels: Boxes) -> Boxes:
-            classes = new_ids[labels.classes]
-            return replace(labels, classes=classes)[classes >= 0]
+        def convert(sample: Sample) -> Sample:
+            if sample.labels is None:
+                return sample
+            labels, crowds = (replace(part, classes=new_ids[part.classes]) for part in (sample.labels, sample.crowds))
+            return sample._replace(labels=labels, crowds=crowds[crowds.classes >= 0]).keeping(labels.classes >= 0)
 
-        return Dataset(names, [s if s.labels is None else replace(s, labels=convert(s.labels)) for s in self.samples])
+        return Dataset(names, list(map(convert, self.samples)), self.root)
+
+
+def numbers_as_names(count: int) -> list[str]:
+    return [f"class_{number}" for number in range(count)]
+
+
+def split_named(*names: str) -> str | None:
+    """The split that the first such name stands for, as `valid` or `instances_val2017` do for `val`."""
+    found = next(filter(None, map(_SPLIT_NAME.fullmatch, names)), None)
+    return next(split for split in SPLITS if found[1].lower().startswith(split)) if found else None
+
+
+def is_role(name: str) -> bool:
+    """Whether a folder's name tells only the layout."""
+    return bool(_ROLE_NAME.fullmatch(name) or _SPLIT_NAME.fullmatch(name))
+
+
+@lru_cache(maxsize=256)
+def origin(folder: Path, root: Path) -> tuple[str, str]:
+    """The split and the name prefix that a folder gives its images."""
+    parts = folder.parts[len(root.parts) :] if folder.is_relative_to(root) else folder.parts[-2:]
+    prefix = "".join(f"{part}_" for part in parts if not is_role(part) and part.strip("./"))
+    return split_named(*parts, root.name) or "train", prefix

@@ -19,7 +19,7 @@ class ImageFolder(Recording):
         super().__init__(path)
         self._images = images
         self.count = len(images)
-        self._named = {frame_number(image): number for number, image in enumerate(images)}
+        self._named = {frame_number(image.stem): number for number, image in enumerate(images)}
 
     def frame_named(self, number: int) -> int | None:
         # Images that are called `frame_<number>` themselves go with the labels of the same name.

@@ -51,7 +51,7 @@ def _open_file(path: Path, topic: str) -> Recording:
 
 
 def _open_folder(path: Path, topic: str) -> Recording:
-    parts = [file for file in visible_files(path, "*") if file.suffix.lower() in (".db3", ".mcap", ".zstd")]
+    parts = visible_files(path, (".db3", ".mcap", ".zstd"), deep=False)
     if packed := [file for file in parts if file.suffix == ".zstd" and file.with_suffix("") not in parts]:
         raise InputError(f"{packed[0]}: is compressed as a whole. Unpack each such file first, with: zstd -d FILE")
     if parts := [file for file in parts if file.suffix != ".zstd"]:
@@ -61,7 +61,7 @@ def _open_folder(path: Path, topic: str) -> Recording:
             bag = _bag(path, files, topic)
             bag.cut_off |= len(files) < len(parts)  # A recorder that dies may leave its last file empty.
             return bag
-    if images := image_files(path, "*") or image_files(path / "images", "*"):
+    if images := image_files(path, deep=False) or image_files(path / "images", deep=False):
         return ImageFolder(path, images)
     raise InputError(f"{path}: holds no rosbag2 files and no images. {KINDS}")
 

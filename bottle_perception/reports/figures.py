@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import base64
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
-import cv2
 import numpy as np
 
+from bottle_perception.datasets.dataset import NO_BOXES, Dataset
+from bottle_perception.datasets.images import read_image
+from bottle_perception.drawing import Mark, drawn, jpeg
+from bottle_perception.errors import InputError
+from bottle_perception.parallel import in_batches
 from bottle_perception.pixels import Picture
 
 MOST_BARS = 300
 PICTURE_WIDTH = 720
-RGB = {
-    "true_positive": (0, 200, 120),
-    "false_positive": (255, 60, 60),
-    "miss": (255, 200, 0),
-    "detection": (40, 170, 255),
-}
+SMALL_WIDTH = 320
+
+Item = TypeVar("Item")
+Exhibit = tuple[str, list[tuple[Path, list[Mark]]]]  # A caption, and image files with their marks.
 
 
 class Chart(NamedTuple):
@@ -31,12 +34,6 @@ class Chart(NamedTuple):
     top: float
 
 
-class Mark(NamedTuple):
-    kind: str  # A key of `RGB`.
-    xyxy: Sequence[float]
-    text: str
-
-
 def chart(numbers: Sequence[int], values: Sequence[float], frames: int) -> Chart:
     span = max(1, math.ceil(frames / MOST_BARS))
     peaks = np.zeros(math.ceil(frames / span))
@@ -45,15 +42,58 @@ def chart(numbers: Sequence[int], values: Sequence[float], frames: int) -> Chart
     return Chart(bars, span, max(frames, 1), 2 * max(1, math.ceil(peaks.max(initial=0) / 2)))
 
 
-def marked_picture(picture: Picture, marks: Iterable[Mark]) -> str:
+def histogram(values: np.ndarray, edges: Sequence[float], names: Sequence[str]) -> list[tuple[str, int]]:
+    """Named counts. `edges` lie between the bins, and each belongs to the bin above it."""
+    counts = np.bincount(np.searchsorted(edges, values, "right"), minlength=len(names))
+    return list(zip(names, counts.tolist(), strict=True))
+
+
+def marked_picture(picture: Picture, marks: Iterable[Mark], side: int = PICTURE_WIDTH) -> str:
     """A small JPEG with boxes drawn on it, as a data URL."""
-    height, width = picture.size
-    gain = PICTURE_WIDTH / max(width, height)
-    size = (max(1, round(width * gain)), max(1, round(height * gain)))
-    image = cv2.resize(picture.rgb(), size)
-    for kind, xyxy, text in marks:
-        x1, y1, x2, y2 = (round(value * gain) for value in xyxy)
-        cv2.rectangle(image, (x1, y1), (x2, y2), RGB[kind], 2)
-        cv2.putText(image, text, (x1, max(y1 - 5, 14)), cv2.FONT_HERSHEY_SIMPLEX, 0.5, RGB[kind], 1, cv2.LINE_AA)
-    jpeg = cv2.imencode(".jpg", cv2.cvtColor(image, cv2.COLOR_RGB2BGR), (cv2.IMWRITE_JPEG_QUALITY, 80))[1]
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg.tobytes()).decode()
+    return data_url(drawn(picture, marks, side))
+
+
+def marked_file(image: Path, marks: Iterable[Mark], side: int = SMALL_WIDTH) -> str | None:
+    """As `marked_picture`, for marks in shares of an image file's size. None if it cannot be read."""
+    try:
+        picture = Picture(read_image(image, side // 2).rgb)
+    except InputError:
+        return None
+    scale = np.array(picture.size[::-1] * 2)
+    return marked_picture(picture, (mark._replace(xyxy=mark.xyxy * scale) for mark in marks), side)
+
+
+def label_marks(dataset: Dataset, index: int, singled_out: Collection[int] = ()) -> list[Mark]:
+    labels = dataset.samples[index].labels or NO_BOXES
+    return [
+        Mark("fault" if row in singled_out else "label", xyxy, dataset.names[key] if len(dataset.names) > 1 else "")
+        for row, (xyxy, key) in enumerate(zip(labels.xyxy, labels.classes, strict=True))
+    ]
+
+
+def data_url(rgb: np.ndarray) -> str:
+    return "data:image/jpeg;base64," + base64.b64encode(jpeg(rgb, 80)).decode()
+
+
+def gallery(exhibits: Sequence[Exhibit]) -> list[tuple[str, list[str | None]]]:
+    """Each caption with its pictures' data URLs."""
+
+    def draw(batch: Sequence[Exhibit]) -> tuple[str, list[str | None]]:
+        return batch[0][0], [marked_file(image, marks) for image, marks in batch[0][1]]
+
+    return list(in_batches(draw, exhibits, "Drawing", 1))
+
+
+def spread(items: Sequence[Item], most: int) -> Sequence[Item]:
+    """Some from all over a list, since neighbours in it tend to show the same."""
+    return [items[place * len(items) // most] for place in range(most)] if len(items) > most else items
+
+
+def split_rows(splits: list[dict[str, Any]], names: list[str]) -> list[dict[str, Any]]:
+    """A table of splits, with a column for each class if there are few."""
+    shown = names if 1 < len(names) <= 8 else []
+    return [
+        {key: row[key] for key in ("split", "images", "boxes", "negatives")}
+        | {f"{name} boxes": count for name, count in zip(shown, row["by_class"], strict=False)}
+        for row in splits
+    ]

@@ -2,15 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 
+from bottle_perception.drawing import RGB
 from bottle_perception.files import write_whole
+
+
+class Section(NamedTuple):
+    title: str
+    text: str = ""
+    table: Sequence[dict[str, Any]] = ()
+    gallery: Sequence[tuple[str, list[str | None]]] = ()
 
 
 def write_page(folder: Path, template: str, **values: Any) -> None:
     loader = jinja2.FileSystemLoader(Path(__file__).with_name("templates"))
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    pages.globals["colours"] = RGB
     write_whole(folder / "report.html", pages.get_template(template).render(values))
+
+
+def write_sections(
+    folder: Path, title: str, verdict: str, warnings: list[str], sections: list[Section], lines: Sequence[str] = ()
+) -> str:
+    """Write a page of plain sections. Returns the summary for the terminal, which has `lines` too."""
+    filled = [section for section in sections if any(section[2:])]
+    write_page(folder, "sections.html", name=title, verdict=verdict, warnings=warnings, sections=filled)
+    return "\n".join([verdict, *lines, *warnings, f"Report: {folder / 'report.html'}"])

@@ -8,9 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from bottle_perception.drawing import Mark
 from bottle_perception.errors import BadFrameError
 from bottle_perception.recordings.frames import Recording
-from bottle_perception.reports.figures import RGB, Mark, chart, marked_picture
+from bottle_perception.reports.figures import chart, marked_picture
 from bottle_perception.reports.page import write_page
 from bottle_perception.runs.tables import CORNERS, read_table
 
@@ -37,7 +38,6 @@ def write_report(folder: Path, summary: dict[str, Any], recording: Recording) ->
         latency=chart(numbers, [row[2] for row in rows], summary["frames_read"]),
         pictures=_pictures(folder, "matches" if errors else "detections", worst, recording),
         has_errors=bool(errors),
-        colours=RGB,
     )
 
 

@@ -14,9 +14,9 @@ from bottle_perception.datasets.annotations import Annotations
 from bottle_perception.errors import InputError
 from bottle_perception.evaluation.matching import Judged, judge, pair_classes
 from bottle_perception.evaluation.metrics import evaluate, precision_recall, time_blocks
-from bottle_perception.files import write_json
+from bottle_perception.files import as_text, write_json
 from bottle_perception.runs.outcome import Outcome, Processed
-from bottle_perception.runs.tables import Table, as_text, corner_cells
+from bottle_perception.runs.tables import Table, corner_cells
 
 FORMAT_VERSION = 1
 NO_CORNERS = [""] * 4

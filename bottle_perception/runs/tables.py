@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import csv
-import io
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from bottle_perception.errors import InputError
+from bottle_perception.files import csv_text
 
 STAGES = ("preprocess_ms", "inference_ms", "postprocess_ms", "latency_ms")
 CORNERS = ("x1", "y1", "x2", "y2")
@@ -32,9 +32,7 @@ class Table:
         self.add([COLUMNS[name]])
 
     def add(self, rows: Iterable[Sequence[object]]) -> None:
-        text = io.StringIO()
-        csv.writer(text, lineterminator="\n").writerows(rows)
-        self._file.write(text.getvalue().encode(errors="replace"))
+        self._file.write(csv_text(rows).encode(errors="replace"))
         self._file.flush()
 
     def close(self) -> None:
@@ -46,11 +44,6 @@ def read_table(folder: Path, name: str) -> Iterator[dict[str, str]]:
     if (path := folder / f"{name}.csv").exists():
         with path.open(newline="", encoding="utf-8") as file:
             yield from csv.DictReader(file)
-
-
-def as_text(value: str) -> str:
-    """Keep a spreadsheet from running a name as a formula."""
-    return "'" + value if value.startswith(("=", "+", "-", "@", "\t", "\r")) else value
 
 
 def corner_cells(xyxy: np.ndarray) -> list[str]:

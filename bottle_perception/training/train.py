@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bottle_perception.datasets.dataset import Dataset
-from bottle_perception.datasets.yolo.reader import read_yolo
+from bottle_perception.datasets.formats import read_sound
 from bottle_perception.datasets.yolo.writer import write_yolo
 from bottle_perception.errors import InputError
 from bottle_perception.files import output_folder, sha256, write_json
@@ -26,7 +26,7 @@ def train(
     dataset: Path, out: Path | None = None, model: str = DEFAULT_MODEL, settings: Mapping[str, Any] | None = None
 ) -> Path:
     """Train, and return the best checkpoint. `settings` are Ultralytics' arguments, laid over `RECIPE`."""
-    data = _annotated(read_yolo(dataset), dataset)
+    data = _annotated(read_sound(dataset), dataset)
     arguments = {**RECIPE, **(settings or {})}
     try:
         import_ultralytics().cfg.get_cfg(overrides=arguments)
@@ -34,7 +34,8 @@ def train(
         raise InputError(f"Bad training setting: {str(error).strip().splitlines()[0]}") from error
     start = load_model(model)
     folder = output_folder(out, "train").resolve()
-    config = write_yolo(data, folder / "data")
+    write_yolo(data, folder / "data")
+    config = folder / "data" / "data.yaml"
     record = {"format_version": FORMAT_VERSION, "dataset": str(dataset), "model": model, "settings": arguments}
     write_json(folder / "train.json", record)
     return _fit(start, folder, {"plots": False, **arguments, "data": str(config), "save_dir": str(folder / "fit")})

@@ -23,7 +23,8 @@ def dataset(tmp_path):
         (tmp_path / f"{number}.jpg").write_bytes(cv2.imencode(".jpg", rgb)[1].tobytes() + b"\0")
         labels = Boxes.of(xyxy / 256) if number else None
         samples.append(Sample(tmp_path / f"{number}.jpg", "train" if number < 8 else "val", labels))
-    return write_yolo(Dataset(["flask"], samples), tmp_path / "dataset").parent
+    write_yolo(Dataset(["flask"], samples), tmp_path / "dataset")
+    return tmp_path / "dataset"
 
 
 def contents(folder):

@@ -1,105 +1,118 @@
-"""YOLO datasets: a `data.yaml` that names classes and splits, with labels beside the images."""
+"""YOLO datasets: label files beside the images or in a `labels` folder, with or without a `data.yaml`."""
 
 from __future__ import annotations
 
-from pathlib import Path, PureWindowsPath
-from typing import Any
+import os
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
 
-import yaml
+from bottle_perception.datasets.dataset import Dataset, Sample, numbers_as_names, origin, split_named
+from bottle_perception.datasets.findings import Finding
+from bottle_perception.datasets.locating import locate
+from bottle_perception.datasets.yolo.config import NAME_LISTS, Config, nearest_names
+from bottle_perception.datasets.yolo.labels import MAX_CLASSES, parse_labels
+from bottle_perception.files import IMAGE_SUFFIXES, read_text, suffix_of, walk
 
-from bottle_perception.datasets.dataset import Dataset, Sample
-from bottle_perception.datasets.yolo.labels import read_labels
-from bottle_perception.errors import InputError
-from bottle_perception.files import image_files, read_text
-
-SPLITS = {"train": "train", "val": "val", "valid": "val", "test": "test"}
-NAME_LISTS = ("classes.txt", "obj.names")
-
-
-def read_yolo(path: Path) -> Dataset:
-    """Read a `data.yaml`, or the folder that holds one. Its `download:` field is never run."""
-    file = find_config(path) if path.is_dir() else path
-    if file is None:
-        raise InputError(f"{path}: has no data.yaml. Add one that lists `train`, `val` and `names`.")
-    config = _read_config(file)
-    names = _names(file, config)
-    samples = []
-    for key, split in SPLITS.items():
-        entries = config.get(key) or []
-        for entry in entries if isinstance(entries, list) else [entries]:
-            place = _locate(str(entry), file.parent, str(config.get("path") or ""))
-            # Roboflow lists a test folder even where it wrote none.
-            if place is None and split == "test" and (place := _locate("test", file.parent)) is None:
-                continue
-            if place is None:
-                raise InputError(f"{file}: `{key}` is {entry}, which does not exist. Correct the path.")
-            for image in image_files(place) if place.is_dir() else _listed_images(place, file.parent):
-                label = _label_file(image)
-                samples.append(Sample(image, split, read_labels(label, len(names)) if label else None))
-    if not samples:
-        raise InputError(f"{file}: leads to no images. List their folders under `train` and `val`.")
-    return Dataset(names, samples)
+Listed = tuple[str | None, Path, str]  # An image's split, folder and name.
 
 
-def find_config(folder: Path) -> Path | None:
-    wanted = ("data.yaml", "data.yml", "dataset.yaml", "dataset.yml")
-    return next((path for path in sorted(folder.iterdir()) if path.name.lower() in wanted), None)
+def read_yolo(root: Path, config: Config | None = None) -> Dataset:
+    """Without a `config`, or one that lists no splits, every image below `root` counts."""
+    places: list[tuple[str | None, Path]] = [*(config.places() if config else [])] or [(None, root)]
+    images = [image for split, place in places for image in _images(split, place, root)]
+    finder = LabelFinder()
+    files = [finder.find(folder, name) for _, folder, name in images]
+    beside = (folder for folder in finder.folders if os.path.isdir(folder) and folder.is_relative_to(root))
+    names = (config.names if config else None) or next(filter(None, map(nearest_names, [root, *beside])), None)
+    dataset = Dataset(names or [], root=root, findings=config.findings if config else [])
+    users = Counter(file for file, _ in {(file, image[2]) for file, image in zip(files, images, strict=True)})
+    for (split, folder, name), file in zip(images, files, strict=True):
+        folder_split, prefix = origin(folder, root)
+        sample = Sample(folder / name, split or folder_split, None, prefix)
+        if file is None:
+            dataset.add(sample, [Finding("missing_label", sample.image, None, "has no label file.")])
+            continue
+        source = file[0] / file[1]
+        labels, lines, findings = parse_labels(source, len(dataset.names) or MAX_CLASSES)
+        if users[file] > 1:
+            findings.append(Finding("shared_label", source, None, f"belongs to {name} and to another image."))
+        if file != finder.expected(folder, name):
+            where = Path(*finder.expected(folder, name))
+            findings.append(Finding("misplaced_label", source, None, f"the trainer looks for {dataset.shown(where)}."))
+        dataset.add(sample._replace(labels=labels, source=source, lines=lines), findings)
+    # A list of images may leave some out on purpose.
+    if all(place.is_dir() for _, place in places):
+        dataset.findings.extend(Finding("orphan_label", file, None, "has no image.") for file in finder.unused())
+    _judge_sixth_columns(dataset.findings)
+    return dataset if names else _numbered(dataset)
 
 
-def class_names(folder: Path) -> list[str] | None:
-    """The names that a folder's `data.yaml` or list of classes gives, if it has either."""
-    if file := find_config(folder):
-        return _names(file, _read_config(file))
-    for path in folder.iterdir():
-        if path.name.lower() in NAME_LISTS:
-            return [line.strip() for line in read_text(path).splitlines() if line.strip()] or None
-    return None
+def _is_label(name: str) -> bool:
+    return not (name.lower() in NAME_LISTS or name.lower().startswith(("readme", "licen")) or split_named(name[:-4]))
 
 
-def _read_config(file: Path) -> dict[str, Any]:
-    try:
-        # The base loader keeps every value as text, so that a class named `no` is not False.
-        config = yaml.load(read_text(file), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{file}: is not valid YAML ({' '.join(str(error).split())}). Correct it.") from error
-    if not isinstance(config, dict):
-        raise InputError(f"{file}: is not a data.yaml. It must list `train`, `val` and `names`.")
-    return {key.strip().lower(): value for key, value in config.items() if value not in ("null", "~")}
+def _numbered(dataset: Dataset) -> Dataset:
+    dataset.names.extend(numbers_as_names(dataset.boxes()[0].classes.max(initial=0) + 1))
+    dataset.findings.append(Finding("no_class_names", dataset.root, None, "has no data.yaml or classes.txt."))
+    return dataset
 
 
-def _names(file: Path, config: dict[str, Any]) -> list[str]:
-    names = config.get("names")
-    if isinstance(names, dict):
-        names = [names.get(str(index)) for index in range(len(names))]
-    if not isinstance(names, list) or not names or not all(isinstance(name, str) for name in names):
-        raise InputError(f"{file}: `names` must list the classes, numbered from 0, such as `names: [bottle]`.")
-    return [name.strip() for name in names]
+class LabelFinder:
+    """Looks each folder up once: asking the disk about every guess would take longer than reading the labels."""
+
+    def __init__(self) -> None:
+        self.folders: dict[Path, dict[str, str]] = {}  # The label files in each, by name and by lower-case name.
+        self._guesses: dict[Path, list[Path]] = {}
+        self._used: set[tuple[Path, str]] = set()
+
+    def expected(self, folder: Path, image: str) -> tuple[Path, str]:
+        """Where the trainer looks."""
+        return self._folders_for(folder)[0], image.rpartition(".")[0] + ".txt"
+
+    def find(self, folder: Path, image: str) -> tuple[Path, str] | None:
+        wanted = self.expected(folder, image)[1]
+        for place in self._folders_for(folder):
+            if name := self.folders[place].get(wanted) or self.folders[place].get(wanted.lower()):
+                self._used.add((place, name))
+                return place, name
+        return None
+
+    def unused(self) -> Iterator[Path]:
+        for place, names in self.folders.items():
+            for name in dict.fromkeys(names.values()):
+                if (place, name) not in self._used and _is_label(name):
+                    yield place / name
+
+    def _folders_for(self, folder: Path) -> list[Path]:
+        if (guesses := self._guesses.get(folder)) is None:
+            parts = folder.parts
+            ends = [index for index, part in enumerate(parts) if part.lower() == "images"][-1:]
+            apart = [Path(*parts[:at], name, *parts[at + 1 :]) for at in ends for name in ("labels", "Labels")]
+            guesses = [*apart, folder] if "images" in parts else [folder, *apart, folder / "labels"]
+            self._guesses[folder] = guesses
+            for place in guesses:
+                listing = os.listdir(place) if os.path.isdir(place) else []
+                names = sorted(name for name in listing if name[0] != "." and suffix_of(name) == ".txt")
+                self.folders[place] = {name.lower(): name for name in names} | {name: name for name in names}
+        return guesses
 
 
-def _locate(entry: str, home: Path, root: str = "") -> Path | None:
-    """Find a path that may have been written on another machine, by its longest tail below `home`."""
-    written = PureWindowsPath(root) / entry  # This type reads both kinds of slash.
-    parts = [part for part in written.parts[bool(written.anchor) :] if part != ".."]
-    tails = [home.joinpath(*parts[start:]) for start in range(len(parts))]
-    # What is here outranks the literal path, which in a copied dataset still leads to the original.
-    # A last part alone is too weak for that: every split's folder may be called `images`.
-    guesses = [*tails[:-1], home / written.as_posix(), *tails[-1:]]
-    return next((guess for guess in guesses if guess.exists()), None)
+def _images(split: str | None, place: Path, root: Path) -> Iterator[Listed]:
+    if place.is_dir():
+        for folder, names in walk(place):
+            yield from ((split, folder, name) for name in names if suffix_of(name) in IMAGE_SUFFIXES)
+        return
+    for line in filter(None, (line.strip().strip('"') for line in read_text(place).splitlines())):
+        image = locate(line, place.parent) or locate(line, root) or place.parent / line.replace("\\", "/")
+        yield split, image.parent, image.name
 
 
-def _listed_images(listing: Path, home: Path) -> list[Path]:
-    images = []
-    for number, line in enumerate(map(str.strip, read_text(listing).splitlines()), 1):
-        if line:
-            if not (image := _locate(line, listing.parent) or _locate(line, home)):
-                raise InputError(f"{listing}, line {number}: {line} does not exist. Correct or remove the line.")
-            images.append(image)
-    return images
-
-
-def _label_file(image: Path) -> Path | None:
-    parts = image.parent.parts
-    last = max((index for index, part in enumerate(parts) if part.lower() == "images"), default=None)
-    folders = [] if last is None else [Path(*parts[:last], name, *parts[last + 1 :]) for name in ("labels", "Labels")]
-    guesses = (folder / (image.stem + suffix) for folder in [*folders, image.parent] for suffix in (".txt", ".TXT"))
-    return next((guess for guess in guesses if guess.is_file()), None)
+def _judge_sixth_columns(findings: list[Finding]) -> None:
+    """One tool wrote them all. If many are no box and confidence, those that look like one do so by chance."""
+    fitting = [index for index, finding in enumerate(findings) if finding.kind == "confidence_column"]
+    others = [finding for finding in findings if finding.kind == "bad_columns" and "sixth" in finding.detail]
+    if len(others) > len(fitting) / 10:
+        for index in fitting:
+            detail = "has a sixth column, and in other files that is no confidence."
+            findings[index] = findings[index]._replace(kind="bad_columns", detail=detail)

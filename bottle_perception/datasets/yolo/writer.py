@@ -2,31 +2,34 @@
 
 from __future__ import annotations
 
-import shutil
 from pathlib import Path
+from typing import Any
 
 import yaml
 
+from bottle_perception.datasets.copying import copy_images
 from bottle_perception.datasets.dataset import Dataset
 from bottle_perception.datasets.yolo.labels import format_labels
 from bottle_perception.files import write_whole
 
 
-def write_yolo(dataset: Dataset, folder: Path) -> Path:
-    """Copy the images and write clean labels. Returns the `data.yaml`, which is written last."""
-    splits = {sample.split: f"{sample.split}/images" for sample in dataset.samples}
-    for split in splits:
-        for kind in ("images", "labels"):
-            (folder / split / kind).mkdir(parents=True)
-    used: set[tuple[str, str]] = set()
-    for number, sample in enumerate(dataset.samples):
-        stem = sample.image.stem
-        while (sample.split, stem.lower()) in used:
-            stem = f"{stem}_{number}"
-        used.add((sample.split, stem.lower()))
-        # A copy and no link: the trainer rewrites some JPEGs in place, even through a link.
-        shutil.copyfile(sample.image, folder / sample.split / "images" / (stem + sample.image.suffix))
+def write_yolo(dataset: Dataset, folder: Path) -> list[Path]:
+    """Copy the images and write clean labels, then `data.yaml`. Returns the copies."""
+    copies = write_splits(dataset, folder)
+    write_config(folder / "data.yaml", {s.split: f"{s.split}/images" for s in dataset.samples}, dataset.names)
+    return copies
+
+
+def write_splits(dataset: Dataset, folder: Path) -> list[Path]:
+    copies = copy_images(dataset, folder)
+    for split in {sample.split for sample in dataset.samples}:
+        (folder / split / "labels").mkdir()
+    for sample, copy in zip(dataset.samples, copies, strict=True):
         if sample.labels is not None:
-            (folder / sample.split / "labels" / f"{stem}.txt").write_text(format_labels(sample.labels))
-    write_whole(folder / "data.yaml", yaml.safe_dump({**splits, "names": dataset.names}, sort_keys=False))
-    return folder / "data.yaml"
+            (folder / sample.split / "labels" / f"{copy.stem}.txt").write_text(format_labels(sample.labels))
+    return copies
+
+
+def write_config(file: Path, splits: dict[str, Any], names: list[str]) -> None:
+    in_order: dict[str, Any] = {split: splits[split] for split in ("train", "val", "test") if split in splits}
+    write_whole(file, yaml.safe_dump({**in_order, "names": names}, sort_keys=False, allow_unicode=True))

@@ -1,0 +1,63 @@
+"""Faults in boxes that every format can hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bottle_perception.boxes import paired_iou
+from bottle_perception.datasets.dataset import Dataset
+from bottle_perception.datasets.findings import Finding
+
+THINNEST = 1e-5  # Of the image. Less does not survive a label file's six digits.
+EDGE_SLACK = 5e-4
+FAR_PAST_EDGE = 0.5  # Of the image. Such a box was drawn on another one.
+REPEATED_IOU = 0.999
+OVERLAPPING_IOU = 0.9
+
+
+def check_boxes(dataset: Dataset) -> Iterator[Finding]:
+    boxes, owners = dataset.boxes()
+    starts = owners.searchsorted(owners)
+
+    def finding(kind: str, detail: str, *indices: int) -> Finding:
+        return box_finding(dataset, kind, detail, int(owners[indices[0]]), *(int(i - starts[i]) for i in indices))
+
+    inside = boxes.xyxy.clip(0, 1)
+    empty = (inside[:, 2:] - inside[:, :2]).min(axis=1) < THINNEST
+    beyond = np.abs(boxes.xyxy - inside).max(axis=1)
+    outside = (beyond > FAR_PAST_EDGE + EDGE_SLACK) | (empty & (beyond > 0.01))
+    for index in np.flatnonzero(empty | (beyond > EDGE_SLACK)):
+        if outside[index]:
+            yield finding("bad_annotation", "has a box outside its image.", index)
+        elif empty[index]:
+            yield finding("empty_box", "has a box without width or height.", index)
+        else:
+            yield finding("past_edge", f"has a box that ends {beyond[index]:.1%} of the image past its edge.", index)
+    # Equal boxes are neighbours in this order, so an image with thousands does not cost their square.
+    order = np.lexsort((boxes.classes, inside @ (1, 1.3, 1.7, 2.3), owners))
+    seen = set()
+    for lag in (1, 2, 3):
+        first, second = np.minimum(order[:-lag], order[lag:]), np.maximum(order[:-lag], order[lag:])
+        overlap = paired_iou(inside[first], inside[second]) * (owners[first] == owners[second])
+        for row in np.flatnonzero(overlap >= OVERLAPPING_IOU):
+            if second[row] not in seen:
+                seen.add(second[row])
+                if overlap[row] >= REPEATED_IOU and boxes.classes[first[row]] == boxes.classes[second[row]]:
+                    yield finding("repeated_box", "repeats a box.", second[row])
+                else:
+                    detail = f"has two boxes with an IoU of {overlap[row]:.2f}."
+                    yield finding("overlapping_boxes", detail, second[row], first[row])
+    for index, sample in enumerate(dataset.samples):
+        if sample.crowds:
+            yield box_finding(dataset, "crowd", "has a crowd region.", index)
+
+
+def box_finding(dataset: Dataset, kind: str, detail: str, index: int, *rows: int) -> Finding:
+    """A finding in an image's labels, at the line of the first of `rows`."""
+    sample = dataset.samples[index]
+    line = sample.lines[rows[0]] if rows and sample.lines else None
+    shared = sample.source and sample.source.suffix.lower() == ".json"
+    detail = f"{sample.image.name} {detail}" if shared else detail
+    return Finding(kind, sample.source or sample.image, line, detail, index, rows=rows)

@@ -1,0 +1,46 @@
+"""Faults in single images."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from bottle_perception.datasets.dataset import Dataset
+from bottle_perception.datasets.findings import Finding
+from bottle_perception.similarity.survey import Survey
+
+SMALLEST_SIDE = 10  # Ultralytics' limit.
+BLURRED_BELOW = 0.45
+DARK_BELOW = 40  # Of 255, for the brightest pixels.
+BRIGHT_ABOVE = 215  # For the darkest.
+
+
+def check_images(dataset: Dataset, survey: Survey) -> Iterator[Finding]:
+    looks = survey.looks
+    for index, problem in survey.problems.items():
+        yield Finding(problem.kind, dataset.samples[index].image, None, str(problem), index)
+    opened = looks["size"][:, 0] > 0
+    dark, bright = looks["brightest"] < DARK_BELOW, looks["darkest"] > BRIGHT_ABOVE
+    small = looks["size"].min(axis=1)
+    checks = {
+        "tiny_image": (small < SMALLEST_SIDE, f"has a side of under {SMALLEST_SIDE} pixels."),
+        "jpeg_end": (looks["lacks_end"], "does not end with JPEG's end marker."),
+        "exif_rotation": (looks["exif_turn"] > 0, "is stored turned, with an EXIF tag that says so."),
+        "dark": (dark, "is nearly black."),
+        "bright": (bright, "is nearly white."),
+        "blur": ((looks["sharpness"] < BLURRED_BELOW) & ~dark & ~bright & (small >= 96), "is blurred."),
+    }
+    for kind, (flagged, detail) in checks.items():
+        for index in np.flatnonzero(flagged & opened).tolist():
+            yield Finding(kind, dataset.samples[index].image, None, detail, index)
+    for index, (sample, (width, height)) in enumerate(zip(dataset.samples, looks["size"].tolist(), strict=True)):
+        if sample.size and width and _is_turned(sample.size, width, height):
+            detail = f"is {width}x{height}, but was labelled as {sample.size[0]}x{sample.size[1]}."
+            yield Finding("size_mismatch", sample.image, None, detail, index)
+
+
+def _is_turned(stated: tuple[int, int], width: int, height: int) -> bool:
+    """Labels are kept in shares, so they outlast a resize. They do not outlast a turn or a crop."""
+    return not math.isclose(stated[0] / stated[1], width / height, rel_tol=0.02)

@@ -1,0 +1,139 @@
+"""Writes a repaired copy of a dataset."""
+
+from __future__ import annotations
+
+import shutil
+from collections import defaultdict
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from bottle_perception.boxes import match
+from bottle_perception.curation.auditing.audit import Audit, audit
+from bottle_perception.curation.auditing.copy_checks import exact_copies, sides_of
+from bottle_perception.datasets.dataset import NO_BOXES, SPLITS, Dataset, Sample
+from bottle_perception.datasets.findings import KINDS, Finding
+from bottle_perception.datasets.formats import WRITERS, output_beside
+from bottle_perception.errors import InputError
+from bottle_perception.files import write_csv
+
+REPAIRS = {
+    "confidence_column": "removed the column",
+    "empty_box": "removed the box",
+    "repeated_box": "removed the box",
+    "jpeg_end": "added the marker",
+    "past_edge": "clipped the box",
+    "mixed_polygons": "made boxes of the polygons",
+    "download_field": "left the field out",
+}
+SET_ASIDE = "set aside"
+
+
+class Change(NamedTuple):
+    finding: Finding
+    action: str
+
+
+class Fixed(NamedTuple):
+    folder: Path
+    before: Dataset
+    after: Dataset
+    changes: list[Change]
+
+
+def fix(dataset: Dataset, out: Path | None = None, form: str = "yolo", missing_as_negative: bool = False) -> Fixed:
+    """Repair what is unambiguous, set the rest aside, and list each change in `changes.csv`."""
+    result = audit(dataset)
+    by_sample: dict[int | None, list[Finding]] = defaultdict(list)
+    for finding in result.findings:
+        by_sample[finding.sample].append(finding)
+    changes = [Change(f, _action(f)) for f in by_sample[None] if KINDS[f.kind].action != "keep"]
+    kept: dict[int, Sample] = {}
+    for index, sample in enumerate(dataset.samples):
+        repaired, its_changes = _repaired(sample, by_sample[index], missing_as_negative)
+        changes += its_changes
+        if repaired:
+            kept[index] = repaired
+    changes += _remove_copies(result, kept)
+    if not kept:
+        first = next(change.finding for change in changes if change.action == SET_ASIDE)
+        raise InputError(
+            f"{dataset.root}: no image can be kept. The first fault is {first.message} Run `audit` for all."
+        )
+    changes += _move_leaks(result, kept)
+
+    folder, after = output_beside([dataset], out, "fix"), dataset.having(kept.values())
+    _write_changes(folder, dataset, changes)
+    WRITERS[form](after, folder)
+    return Fixed(folder, dataset, after, changes)
+
+
+def _action(finding: Finding) -> str:
+    return SET_ASIDE if KINDS[finding.kind].action == SET_ASIDE else REPAIRS.get(finding.kind, "wrote it anew")
+
+
+def _repaired(sample: Sample, findings: list[Finding], missing_as_negative: bool) -> tuple[Sample | None, list[Change]]:
+    changes = [Change(f, _action(f)) for f in findings if KINDS[f.kind].action not in ("keep", "move")]
+    if missing_as_negative and sample.labels is None:
+        sample = sample._replace(labels=NO_BOXES)
+        changes = [Change(f, "made it a negative" if f.kind == "missing_label" else action) for f, action in changes]
+    if aside := [change for change in changes if change.action == SET_ASIDE]:
+        return None, aside
+    if removals := [finding for finding, action in changes if action == "removed the box"]:
+        sample = sample.keeping(~np.isin(range(len(sample.labels or ())), [f.rows[0] for f in removals]))
+        if not sample.labels:  # Somebody meant to mark an object here, so it is no negative.
+            return None, [Change(finding, SET_ASIDE) for finding in removals]
+    return sample, changes
+
+
+def _sides(result: Audit, kept: dict[int, Sample]) -> np.ndarray:
+    return sides_of(result.dataset, np.isin(range(len(result.dataset.samples)), list(kept)))
+
+
+def _remove_copies(result: Audit, kept: dict[int, Sample]) -> list[Change]:
+    """Equal files with equal boxes become one. With other boxes, nobody can tell which is right."""
+    copies, changes = defaultdict(list), []
+    pairs = exact_copies(result.finder.prints, _sides(result, kept))
+    for copy, original in zip(pairs.first.tolist(), pairs.second.tolist(), strict=True):
+        copies[original].append(copy)
+    for original, others in copies.items():
+        name = result.dataset.shown(kept[original].image)
+        if all(_same_boxes(kept[original], kept[other]) for other in others):
+            gone, kind, detail, action = others, "exact_copy", f"has the same bytes as {name}.", "left the copy out"
+        else:
+            gone, kind, action = [original, *others], "labels_disagree", SET_ASIDE
+            detail = f"is one of {len(gone)} equal files whose boxes differ."
+        changes += [Change(Finding(kind, kept.pop(index).image, None, detail, index), action) for index in gone]
+    return changes
+
+
+def _same_boxes(first: Sample, second: Sample) -> bool:
+    ours, theirs = first.labels or NO_BOXES, second.labels or NO_BOXES
+    return len(ours) == len(theirs) and bool((match(ours, theirs, np.array([0.5])) >= 0).all())
+
+
+def _move_leaks(result: Audit, kept: dict[int, Sample]) -> list[Change]:
+    """A held-out near copy joins the split that it leaks from, so no image is lost. Its own near copies follow."""
+    side, changes = _sides(result, kept), {}
+    while len((leaks := result.finder.across(side)).first):
+        side[leaks.first] = side[leaks.second]
+        for index, other in zip(leaks.first.tolist(), leaks.second.tolist(), strict=True):
+            detail = f"is a near copy of {result.dataset.shown(kept[other].image)}."
+            finding = Finding("near_leak", kept[index].image, None, detail, index, other)
+            changes[index] = Change(finding, f"moved it to {SPLITS[side[index]]}")
+            kept[index] = kept[index]._replace(split=SPLITS[side[index]])
+    return list(changes.values())
+
+
+def _write_changes(folder: Path, dataset: Dataset, changes: list[Change]) -> None:
+    rows = [(dataset.shown(f.file), f.line or "", f.kind, f.detail, action) for f, action in changes]
+    write_csv(folder / "changes.csv", ("file", "line", "kind", "detail", "action"), rows)
+    for finding, action in changes:
+        if action == SET_ASIDE:
+            sample = None if finding.sample is None else dataset.samples[finding.sample]
+            for file in {finding.file, *([sample.image, sample.source] if sample else [])}:
+                if file and file.is_file() and file.suffix.lower() != ".json" and finding.kind != "unreadable_image":
+                    target = folder / "set_aside" / dataset.shown(file).lstrip("/")
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(file, target)

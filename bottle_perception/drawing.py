@@ -1,0 +1,47 @@
+"""Draws boxes on pictures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from bottle_perception.pixels import Picture
+
+GREEN, RED, YELLOW, BLUE = (0, 200, 120), (255, 60, 60), (255, 200, 0), (40, 170, 255)
+RGB = {
+    "true_positive": GREEN,
+    "false_positive": RED,
+    "miss": YELLOW,
+    "detection": BLUE,
+    "label": GREEN,
+    "fault": RED,
+    "suggestion": BLUE,
+    "old": YELLOW,
+    "new": BLUE,
+}
+
+
+class Mark(NamedTuple):
+    kind: str  # A key of `RGB`.
+    xyxy: Sequence[float] | np.ndarray
+    text: str = ""
+
+
+def drawn(picture: Picture, marks: Iterable[Mark], side: int | None = None) -> np.ndarray:
+    """An RGB copy with the marks, scaled so that its longer side is `side`."""
+    height, width = picture.size
+    gain = side / max(width, height) if side else 1
+    size = (max(1, round(width * gain)), max(1, round(height * gain)))
+    image = cv2.resize(picture.rgb(), size, interpolation=cv2.INTER_AREA if gain < 0.5 else cv2.INTER_LINEAR)
+    for kind, xyxy, text in marks:
+        x1, y1, x2, y2 = np.rint(np.clip(np.multiply(xyxy, gain), -10, max(size) + 10)).astype(int).tolist()
+        cv2.rectangle(image, (x1, y1), (x2, y2), RGB[kind], 2)
+        cv2.putText(image, text, (x1, max(y1 - 5, 14)), cv2.FONT_HERSHEY_SIMPLEX, 0.5, RGB[kind], 1, cv2.LINE_AA)
+    return image
+
+
+def jpeg(rgb: np.ndarray, quality: int) -> bytes:
+    return cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), (cv2.IMWRITE_JPEG_QUALITY, quality))[1].tobytes()

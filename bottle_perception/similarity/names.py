@@ -1,0 +1,91 @@
+"""Recordings and frame numbers, from file names or from a groups file."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
+
+import numpy as np
+
+from bottle_perception.datasets.dataset import Dataset
+from bottle_perception.datasets.locating import UPLOAD_MARK
+from bottle_perception.errors import InputError
+from bottle_perception.files import read_csv
+from bottle_perception.similarity.fingerprints import likeness
+
+ROBOFLOW_TAIL = re.compile(r"(_(jpe?g|png|bmp|webp|tiff?))*\.rf\.\w+$", re.IGNORECASE)
+NUMBERED = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)")
+VIDEO = re.compile(r"[_.](mp4|mov|avi|mkv|webm|bag|db3|mcap)[-_]", re.IGNORECASE)
+BELIEVED_ABOVE = 0.7  # The share of random pairs that a name's pairs must beat. Chance gives 0.5.
+
+
+class Order(NamedTuple):
+    """For each image, its recording (or -1) and its frame number there (or -1)."""
+
+    recording: np.ndarray
+    frame: np.ndarray
+
+    def steps(self, reach: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs that tie each image to its frame's first, and each frame to the next `reach` that are present."""
+        known = np.flatnonzero(self.recording >= 0)
+        ranked = known[np.lexsort((self.frame[known], self.recording[known]))]
+        new = (np.diff(self.recording[ranked], prepend=-1) != 0) | (np.diff(self.frame[ranked], prepend=-2) != 0)
+        heads = ranked[new]
+        first = np.concatenate([heads[new.cumsum() - 1][~new], *(heads[:-step] for step in range(1, reach + 1))])
+        second = np.concatenate([ranked[~new], *(heads[step:] for step in range(1, reach + 1))])
+        together = self.recording[first] == self.recording[second]
+        return first[together], second[together]
+
+
+def order_by_names(names: list[str], prints: np.ndarray) -> Order:
+    """Names are believed only where they name a video, or where the pictures bear them out."""
+    families: dict[tuple[str, str], int] = {}
+    rows = []
+    for name in names:
+        stem = UPLOAD_MARK.sub("", ROBOFLOW_TAIL.sub("", name)).casefold()
+        head, number, tail = found.groups() if (found := NUMBERED.fullmatch(stem)) else (stem, "0", "")
+        rows.append((families.setdefault((head, tail), len(families)), int(number)))
+    order = Order(*np.array(rows, np.int64).T)
+    first, second = order.steps()
+    rng = np.random.default_rng(0)
+    chance = np.sort(_alike(prints, *rng.integers(0, len(names), (2, 1000))))
+    # A few hundred pairs settle a family, so a large one is thinned.
+    sizes = np.bincount(order.recording[first], minlength=len(families))
+    tried = rng.random(len(first)) * sizes[order.recording[first]] < 300
+    family, beaten = order.recording[first[tried]], chance.searchsorted(_alike(prints, first[tried], second[tried]))
+    totals, counts = (np.bincount(family, weights, len(families)) for weights in (beaten / len(chance), None))
+    believed = (totals > BELIEVED_ABOVE * counts) | np.array([bool(VIDEO.search(head)) for head, _ in families])
+    return Order(np.where(believed[order.recording], order.recording, -1), order.frame)
+
+
+def order_by_file(path: Path, dataset: Dataset, complete: bool = False) -> Order:
+    """A CSV of `image`, `group` and perhaps `frame`. Images are named by their path, their name or their stem."""
+    known = defaultdict(list)
+    for index, sample in enumerate(dataset.samples):
+        for form in {dataset.shown(sample.image), sample.image.name, sample.image.stem}:
+            known[form.casefold()].append(index)
+    order = Order(*np.full((2, len(dataset.samples)), -1))
+    groups: dict[str, int] = {}
+    for line, row in read_csv(path, ("image", "group")):
+        parts = PureWindowsPath((complete and row.get("file")) or row["image"]).parts
+        tails = ("/".join(parts[start:]).casefold() for start in range(len(parts)))
+        if not (images := next(filter(None, map(known.get, tails)), [])) and not complete:
+            raise InputError(
+                f"{path}, line {line}: the dataset has no image {row['image']}. Correct or remove the row."
+            )
+        if len({dataset.samples[index].image for index in images}) > 1:
+            raise InputError(f"{path}, line {line}: several images are called {row['image']}. Give its folder too.")
+        if not (frame := re.fullmatch(r"([0-9]{1,18})([.,]0+)?|", row.get("frame", ""))):
+            raise InputError(f"{path}, line {line}: the frame {row['frame']} is no whole number. Correct it.")
+        if row["group"]:
+            group = groups.setdefault(row["group"].casefold(), len(groups))
+            if not set(order.recording[images]) <= {-1, group}:
+                raise InputError(f"{path}, line {line}: {row['image']} is already in another group. Keep one row.")
+            order.recording[images], order.frame[images] = group, int(frame[1] or -1)
+    return order
+
+
+def _alike(prints: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return likeness(prints["colour"], first, second)[0] + likeness(prints["detail"], first, second)[0]

@@ -1,0 +1,86 @@
+"""One look at each image file: whether it opens, its quality, and its fingerprints."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from bottle_perception.datasets.images import BadImageError, decode, image_bytes, lacks_end, squared
+from bottle_perception.errors import InputError
+from bottle_perception.parallel import in_batches
+from bottle_perception.similarity.cache import Cache
+from bottle_perception.similarity.fingerprints import PRINT, SIDE, fingerprints
+
+WORKING_SIDE = 4 * SIDE
+QUALITY = [("sharpness", "f4"), ("darkest", "u1"), ("brightest", "u1")]
+LOOK = np.dtype([("digest", "V32"), ("size", "i4", 2), ("exif_turn", "u1"), ("lacks_end", "?"), *QUALITY, *PRINT.descr])
+
+
+class Survey(NamedTuple):
+    looks: np.ndarray  # A `LOOK` for each image, which also serves as its `PRINT`.
+    problems: dict[int, BadImageError]  # The images that have no look.
+
+
+def survey(images: Sequence[Path]) -> Survey:
+    result = Survey(np.zeros(len(images), LOOK), {})
+    raw = result.looks.view(f"V{LOOK.itemsize}")
+
+    def look_at(batch: Sequence[int]) -> None:
+        fresh, thumbnails = [], []
+        for index in batch:
+            try:
+                digest = hashlib.sha256(data := image_bytes(images[index])).digest()
+                if known := cache.get([digest]):
+                    raw[index] = known[digest]
+                else:
+                    result.looks[index], thumbnail = _look(digest, data)
+                    fresh.append(index)
+                    thumbnails.append(thumbnail)
+            except BadImageError as error:
+                result.problems[index] = error.with_traceback(None)
+        if fresh:
+            prints = fingerprints(np.array(thumbnails))
+            for name in ("detail", "colour"):
+                result.looks[name][fresh] = prints[name]
+            cache.put({bytes(result.looks["digest"][index]): bytes(raw[index]) for index in fresh})
+
+    with closing(Cache("looks-1")) as cache:
+        list(in_batches(look_at, range(len(images)), "Reading images"))
+    return result
+
+
+def looks_of(images: Sequence[Path]) -> np.ndarray:
+    """Raises `InputError` unless every image opens."""
+    looks, problems = survey(images)
+    if problems:
+        first = min(problems)
+        raise InputError(
+            f"{images[first]}: {problems[first]} {len(problems)} of {len(images)} images cannot be read. "
+            "Restore them, or run `bottle-perception fix` on their dataset."
+        )
+    return looks
+
+
+def _look(digest: bytes, data: bytes) -> tuple[tuple[object, ...], np.ndarray]:
+    rgb, size, exif_turn = decode(data, WORKING_SIDE)
+    small = squared(rgb, WORKING_SIDE)
+    grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
+    levels = cv2.calcHist([grey], [0], None, [256], [0, 256]).cumsum()
+    darkest, brightest = levels.searchsorted((0.02 * grey.size, 0.998 * grey.size))
+    return (digest, size, exif_turn, lacks_end(data), _sharpness(grey), darkest, brightest, 0, 0), squared(small, SIDE)
+
+
+def _sharpness(grey: np.ndarray) -> float:
+    """How abrupt the edges are, whatever their number and contrast: 1.4 for steps, and less when they are smeared."""
+
+    def along(x: int, y: int) -> float:
+        bend, slope = (cv2.norm(cv2.Sobel(grey, cv2.CV_16S, n * x, n * y, ksize=1)) for n in (2, 1))
+        return (bend + 1) / (slope + 1)
+
+    return min(along(1, 0), along(0, 1))
