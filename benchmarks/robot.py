@@ -9,10 +9,9 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
 import numpy as np
-from common import SIZE, new_namespace, node, openvino_export, running, script, stock_yolo
+from common import SIZE, compare, in_turns, new_namespace, node, numbers, openvino_export, running, script, stock_yolo
 
 from bottle_perception import Boxes, open_recording
 from bottle_perception.datasets.annotations import read_annotations
@@ -26,25 +25,6 @@ from bottle_perception.replay import replay
 
 WEIGHTS = shipped("models", "bottle.pt")
 ENVIRONMENT = {}  # As it was before Ultralytics, once imported here, limited every child to one thread.
-
-
-def numbers(command):
-    return [float(line) for line in subprocess.check_output(command, text=True).split()]
-
-
-def in_turns(rounds, contenders):
-    """Each contender's results. They take turns, because a machine's speed drifts."""
-    results = {name: [] for name in contenders}
-    for _ in range(rounds):
-        for name, measure in contenders.items():
-            results[name].append(measure())
-    return results
-
-
-def compare(label, ours, theirs, unit):
-    ratios = [b / a for a, b in zip(ours, theirs, strict=True)]
-    spread = f"{min(ratios):.1f} to {max(ratios):.1f}"
-    print(f"| {label} | {median(ours):.1f} {unit} | {median(theirs):.1f} {unit} | {median(ratios):.1f}x ({spread}) |")
 
 
 def detect(args, scratch):

@@ -5,6 +5,7 @@ import pytest
 
 # Before anything imports ROS or Ultralytics: traffic stays on this machine, and the user's files stay untouched.
 _home = tempfile.TemporaryDirectory()
+os.environ.setdefault("HF_HOME", os.path.expanduser("~/.cache/huggingface"))  # Downloaded once, not for each run.
 os.environ.update(XDG_CACHE_HOME=_home.name, ROS_LOG_DIR=_home.name, YOLO_OFFLINE="true", SE_OFFLINE="true")
 os.environ["ROS_DOMAIN_ID"] = str(60 + os.getpid() % 40)
 os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"

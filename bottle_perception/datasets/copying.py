@@ -18,13 +18,13 @@ def copy_images(dataset: Dataset, folder: Path) -> list[Path]:
     for split in {sample.split for sample in dataset.samples}:
         (folder / split / "images").mkdir(parents=True)
     copies: list[Path] = []
-    uses: Counter[str] = Counter()
+    uses: Counter[tuple[str, str]] = Counter()
     for sample in tqdm(dataset.samples, "Copying", unit="image", leave=False, disable=None):
         stem = name = sample.name[-MAX_NAME:].lstrip(".")
-        while uses[stem.lower()]:  # The mark goes first, because a frame's number comes last.
-            uses[name.lower()] += 1
-            stem = f"other{uses[name.lower()]}_{name}"
-        uses[stem.lower()] += 1
+        while uses[sample.split, stem.lower()]:  # The mark goes first, because a frame's number comes last.
+            uses[sample.split, name.lower()] += 1
+            stem = f"other{uses[sample.split, name.lower()]}_{name}"
+        uses[sample.split, stem.lower()] += 1
         copies.append(folder / sample.split / "images" / (stem + sample.image.suffix))
         # A copy and no link, so that nothing done to the result reaches the original.
         data = sample.image.read_bytes()

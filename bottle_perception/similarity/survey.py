@@ -18,6 +18,7 @@ from bottle_perception.similarity.cache import Cache
 from bottle_perception.similarity.fingerprints import PRINT, SIDE, fingerprints
 
 WORKING_SIDE = 4 * SIDE
+PLAIN_WITHIN = 6  # Of 255.
 QUALITY = [("sharpness", "f4"), ("darkest", "u1"), ("brightest", "u1")]
 LOOK = np.dtype([("digest", "V32"), ("size", "i4", 2), ("exif_turn", "u1"), ("lacks_end", "?"), *QUALITY, *PRINT.descr])
 
@@ -69,11 +70,20 @@ def looks_of(images: Sequence[Path]) -> np.ndarray:
 
 def _look(digest: bytes, data: bytes) -> tuple[tuple[object, ...], np.ndarray]:
     rgb, size, exif_turn = decode(data, WORKING_SIDE)
-    small = squared(rgb, WORKING_SIDE)
+    small = squared(_unframed(_unframed(rgb).swapaxes(0, 1)).swapaxes(0, 1), WORKING_SIDE)
     grey = cv2.cvtColor(small, cv2.COLOR_RGB2GRAY)
     levels = cv2.calcHist([grey], [0], None, [256], [0, 256]).cumsum()
     darkest, brightest = levels.searchsorted((0.02 * grey.size, 0.998 * grey.size))
     return (digest, size, exif_turn, lacks_end(data), _sharpness(grey), darkest, brightest, 0, 0), squared(small, SIDE)
+
+
+def _unframed(rgb: np.ndarray) -> np.ndarray:
+    """Without the plain bars that pad it above and below. Their edges would make all padded images alike."""
+    if max(abs(a - b) for a, b in zip(rgb[0, 0].tolist(), rgb[-1, -1].tolist(), strict=True)) > PLAIN_WITHIN:
+        return rgb
+    plain = np.abs(rgb[:, :: len(rgb[0]) // 16 + 1].astype(int) - rgb[0, 0]).max(axis=(1, 2)) <= PLAIN_WITHIN
+    bar = min(plain.argmin(), plain[::-1].argmin())
+    return rgb[bar + 1 : -bar - 1] if 1 < bar < 0.4 * len(rgb) else rgb
 
 
 def _sharpness(grey: np.ndarray) -> float:

@@ -1,8 +1,4 @@
-import os
-import shutil
-
 import onnx
-import pytest
 
 from bottle_perception.files import shipped
 from bottle_perception.replay import replay
@@ -10,23 +6,6 @@ from bottle_perception.reports.figures import MOST_BARS, chart
 from support.runs import rows
 
 HOSTILE = "=<b id=injected>é</b>"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    webdriver = pytest.importorskip("selenium.webdriver")
-    if not shutil.which("chromedriver"):
-        pytest.skip("needs Chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    flags = ["headless", "disable-gpu", "disable-background-networking", "disable-component-update", "no-first-run"]
-    for flag in [
-        *flags,
-        "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost",
-        *["no-sandbox"] * (os.geteuid() == 0),
-    ]:
-        options.add_argument(f"--{flag}")
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
 
 
 def test_the_report_shows_the_run_and_loads_nothing(browser, plain_run):

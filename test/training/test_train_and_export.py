@@ -12,6 +12,7 @@ from bottle_perception.files import sha256
 from bottle_perception.recordings.demo.scenes import stills
 from bottle_perception.training.export import export
 from bottle_perception.training.train import resume, train
+from support.datasets import contents
 from support.runs import wait_for
 
 
@@ -19,16 +20,13 @@ from support.runs import wait_for
 def dataset(tmp_path):
     samples = []
     for number, (rgb, xyxy) in enumerate(stills(1, 12, 256)):
-        # Not ending in its end marker: Ultralytics rewrites such a JPEG in place.
-        (tmp_path / f"{number}.jpg").write_bytes(cv2.imencode(".jpg", rgb)[1].tobytes() + b"\0")
+        cv2.imwrite(str(tmp_path / f"{number}.jpg"), rgb)
         labels = Boxes.of(xyxy / 256) if number else None
         samples.append(Sample(tmp_path / f"{number}.jpg", "train" if number < 8 else "val", labels))
     write_yolo(Dataset(["flask"], samples), tmp_path / "dataset")
+    with (tmp_path / "dataset/train/images/1.jpg").open("ab") as file:
+        file.write(b"\0")  # Ultralytics rewrites such a JPEG in place.
     return tmp_path / "dataset"
-
-
-def contents(folder):
-    return {path: sha256(path) for path in folder.rglob("*") if path.is_file()}
 
 
 def test_a_killed_training_resumes_and_its_export_detects(dataset, ultralytics, beach, tmp_path):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -91,8 +92,9 @@ def _best_sides(
         joined = Links(atom[links.first], atom[links.second], links.strength)
         piece = cut_chains(joined, np.bincount(atom), size * wanted.min() * images)[atom]
         ties = graph(piece[links.first], piece[links.second], piece.max() + 1, loss)
-        for side in assignments(piece, contents, ties, wanted, rng, TRIES):
-            kept = _without_cut(side.copy(), links, view_sizes)[leader]
+        # A cut may cost the fewest images, or spare the small splits, whose shares it would move most.
+        for side, worth in product(assignments(piece, contents, ties, wanted, rng, TRIES), (wanted**0, 1 / wanted)):
+            kept = _without_cut(side.copy(), links, view_sizes * worth[side])[leader]
             if (cost := contents.imbalance(kept, wanted) + np.mean(kept == DROPPED)) < least:
                 best, whole, least = kept, side, cost
     # Links miss some neighbours, so both sides of a strong cut go where that is cheap.
@@ -102,12 +104,12 @@ def _best_sides(
     return wider if cheap else best
 
 
-def _without_cut(side: np.ndarray, links: Links, view_sizes: np.ndarray) -> np.ndarray:
-    """At each place where links cross, the side with the most images there stays, and the others' are dropped."""
+def _without_cut(side: np.ndarray, links: Links, worth: np.ndarray) -> np.ndarray:
+    """At each place where links cross, the side whose views there are worth most stays. The others' are dropped."""
     crossing = links.where(side[links.first] != side[links.second])
     views, ends = np.unique(np.r_[crossing.first, crossing.second], return_inverse=True)
     place = components(ends[: len(ends) // 2], ends[len(ends) // 2 :], len(views)) if len(views) else views
     stakes = np.zeros((len(views), side.max() + 1))
-    np.add.at(stakes, (place, side[views]), view_sizes[views])
+    np.add.at(stakes, (place, side[views]), worth[views])
     side[views[side[views] != stakes.argmax(axis=1)[place]]] = DROPPED
     return side
