@@ -104,6 +104,7 @@ def audit(args, scratch):
         rows = "".join(f"0 {x:.6f} {y:.6f} 0.1 0.2\n" for x, y in rng.uniform(0.2, 0.8, (2, 2)))
         save(root / ("train" if number % 5 else "val"), f"image_{number}", cv2.resize(crop, (640, 640)), rows)
     (root / "data.yaml").write_text("train: train/images\nval: val/images\nnames: [bottle]\n")
+    time.sleep(2)  # `audit` does not remember files that are newer.
 
     def ours(cold):
         if cold:
@@ -143,7 +144,7 @@ def million(args, scratch):
 
 
 def add_arguments(parser):
-    parser.add_argument("--data", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
+    parser.add_argument("--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "data")
     parser.add_argument("--peers", metavar="PYTHON", help="an interpreter that has cleanvision")
     parser.add_argument("--images", type=int, default=10_000)
     parser.add_argument("--fingerprints", type=int, default=1_000_000)

@@ -8,7 +8,7 @@ from support.runs import ROOT
 
 # A part imports only from those before it.
 ORDER = """errors files machine stopping parallel pixels boxes drawing
-recordings detection datasets similarity evaluation curation training runs reports demo replay nodes cli"""
+recordings detection datasets similarity evaluation curation training runs reports audit demo replay nodes cli"""
 ONLY_IN = {"rclpy": ["nodes"], "torch": ["training", "similarity"], "ultralytics": ["training"]}
 
 

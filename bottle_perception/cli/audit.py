@@ -14,15 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from bottle_perception.curation.auditing.audit import audit
-    from bottle_perception.datasets.formats import read_dataset
-    from bottle_perception.files import output_folder
-    from bottle_perception.reports.audit_report import write_audit_report
+    from bottle_perception.audit import audit_folder
 
-    dataset = read_dataset(args.dataset)
-    folder = output_folder(args.out, "audit")
-    result = audit(dataset)
-    result.write(folder)
-    print(write_audit_report(folder, result, args.pictures))
-    print(next_step(result.remedy, args.dataset))
-    return int(result.severities["error"] > 0)
+    folder, summary, errors, next_verb = audit_folder(args.dataset, args.out, args.pictures)
+    print(summary, f"Report: {folder / 'report.html'}", next_step(next_verb, args.dataset), sep="\n")
+    return int(errors > 0)

@@ -39,7 +39,7 @@ def write_audit_report(folder: Path, result: Audit, pictures: int = PICTURES) ->
         plots=_statistics(dataset),
     )
     lines = [f"{KINDS[kind].severity:>9}  {kind} ({len(found)}). {KINDS[kind].cost}" for kind, found in kinds.items()]
-    return "\n".join([verdict, *lines, f"Report: {folder / 'report.html'}"])
+    return "\n".join([verdict, *lines])
 
 
 def exhibit(dataset: Dataset, finding: Finding, more: str = "") -> Exhibit:

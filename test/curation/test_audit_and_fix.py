@@ -1,4 +1,5 @@
 import io
+import os
 import shutil
 
 import cv2
@@ -6,6 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from bottle_perception import audit as verb
 from bottle_perception.datasets.findings import BACKGROUND, DROPS, KINDS
 from bottle_perception.datasets.formats import read_sound
 from support.datasets import ROW, audited, contents, describe, done, put, run, scene
@@ -152,6 +154,19 @@ def test_a_small_object_before_a_parked_camera_is_no_disagreement_and_no_duplica
     kinds = {f["kind"] for f in audited(describe(tmp_path / "in"), tmp_path / "audit")["findings"]}
     assert kinds & {"near_copy", "labels_disagree"} == {"near_copy"}
     assert "Kept 2 of 2" in done("merge", tmp_path / "in", "--out", tmp_path / "out")
+
+
+def test_a_remembered_audit_is_the_same_and_notices_an_edit_of_equal_length_and_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(verb, "SETTLED_NS", 0)
+    put(root := tmp_path / "in", "train/a", scene(0))
+    first = audited(describe(root), tmp_path / "first")
+    with monkeypatch.context() as patch:
+        patch.setattr("bottle_perception.datasets.formats.read_dataset", None)
+        assert audited(root, tmp_path / "second") == first
+    stat = (label := root / "train/labels/a.txt").stat()
+    label.write_text("7" + ROW[1:])
+    os.utime(label, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert (first["errors"], audited(root, tmp_path / "third")["errors"]) == (0, 1)
 
 
 def test_results_never_go_where_they_would_join_the_dataset(tmp_path):

@@ -1,0 +1,73 @@
+"""The `audit` verb. It remembers its result, and while no file changes it answers without loading anything heavy."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from bottle_perception.errors import InputError
+from bottle_perception.files import cache_folder, output_folder, read_json, walk, write_whole
+
+FILES = ("audit.json", "report.html")
+SETTLED_NS = 2 * 10**9  # Some file systems keep time no finer, so a newer file could change again unseen.
+
+
+class Audited(NamedTuple):
+    folder: Path
+    summary: str
+    errors: int
+    next_verb: str
+
+
+def audit_folder(dataset: Path, out: Path | None = None, pictures: int = 8) -> Audited:
+    """Write `audit.json` and `report.html`, with at most `pictures` findings of each kind drawn."""
+    dataset = Path(os.path.abspath(dataset.expanduser()))
+    home = dataset if dataset.is_dir() else dataset.parent
+    memo = cache_folder() / "audits" / hashlib.sha256(os.fsencode(dataset)).hexdigest()
+    state = _state([home, Path(__file__).parent], pictures) if dataset.exists() else None
+    known = {}
+    with suppress(InputError):
+        known = read_json(memo)
+    if state and known.get("state") == state:
+        folder = output_folder(out, "audit")
+        for name in FILES:
+            write_whole(folder / name, known[name])
+        return Audited(folder, *known["result"])
+
+    from bottle_perception.curation.auditing.audit import audit
+    from bottle_perception.datasets.dataset import is_role
+    from bottle_perception.datasets.formats import read_dataset
+    from bottle_perception.datasets.yolo.config import find_config
+    from bottle_perception.reports.audit_report import write_audit_report
+
+    data = read_dataset(dataset)
+    folder, result = output_folder(out, "audit"), audit(data)
+    result.write(folder)
+    audited = Audited(folder, write_audit_report(folder, result, pictures), result.severities["error"], result.remedy)
+    # Only what lies in the folder is watched. A bare part of a dataset also reads its parent's class names.
+    inside = all(str(path).startswith(f"{home}/") for s in data.samples for path in (s.image, s.source) if path)
+    if state and inside and data.root == home and (find_config(home) or not is_role(home.name)):
+        with suppress(OSError):
+            memo.parent.mkdir(parents=True, exist_ok=True)
+            texts = {name: (folder / name).read_text("utf-8") for name in FILES}
+            write_whole(memo, json.dumps({"state": state, "result": audited[1:], **texts}))
+    return audited
+
+
+def _state(folders: list[Path], *settings: object) -> str | None:
+    """Changes with any file. The time of a file's last change cannot be set back, as its time of writing can."""
+    digest, newest = hashlib.sha256(repr(settings).encode()), 0
+    try:
+        for place, names in (entry for folder in folders for entry in walk(folder) if entry[0].name != "__pycache__"):
+            stats = [os.stat(f"{place}/{name}") for name in names]
+            facts = [(stat.st_size, stat.st_ino, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
+            digest.update(ascii((place, names, facts)).encode())
+            newest = max([newest, *(stat.st_ctime_ns for stat in stats)])
+    except OSError:
+        return None
+    return digest.hexdigest() if time.time_ns() - newest > SETTLED_NS else None
