@@ -16,7 +16,7 @@ from common import SIZE, compare, in_turns, new_namespace, node, numbers, openvi
 from bottle_perception import Boxes, open_recording
 from bottle_perception.datasets.annotations import read_annotations
 from bottle_perception.demo import demo
-from bottle_perception.evaluation.matching import judge
+from bottle_perception.evaluation.matching import Truth, judge
 from bottle_perception.evaluation.metrics import evaluate
 from bottle_perception.files import shipped
 from bottle_perception.machine import hardware, usable_cores
@@ -42,15 +42,14 @@ def detect(args, scratch):
 
 
 def accuracy(args, scratch):
-    recording, model, judged = open_recording(args.recording), stock_yolo(WEIGHTS), []
+    recording, model, found, truth = open_recording(args.recording), stock_yolo(WEIGHTS), [], []
     labels = read_annotations(args.annotations, recording).frames
     for frame in recording.pick(labels):
         rgb = frame.read().rgb()
         rows = model.predict(rgb[..., ::-1], imgsz=SIZE, conf=0.001, verbose=False)[0].boxes.data.numpy()
-        judged.append(
-            judge(Boxes.of(rows[:, :4], rows[:, 4], rows[:, 5]), labels[frame.number].scaled(*rgb.shape[1::-1]))
-        )
-    theirs = evaluate(judged, 0.25, draws=0)["map50_95"]
+        found.append(Boxes.of(rows[:, :4], rows[:, 4], rows[:, 5]))
+        truth.append(labels[frame.number].scaled(*rgb.shape[1::-1]))
+    theirs = evaluate(judge(found, Truth.of(truth)), 0.25)["map50_95"]
     ours = replay(args.recording, scratch, annotations=args.annotations).summary["metrics"]["map50_95"]
     print(f"| mAP50-95 against PyTorch FP32 | {ours:.4f} | {theirs:.4f} | {theirs - ours:+.4f} lost |")
 

@@ -8,10 +8,13 @@ import os
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from bottle_perception.errors import InputError
 from bottle_perception.files import cache_folder, output_folder, read_json, walk, write_whole
+
+if TYPE_CHECKING:
+    from bottle_perception.detection.detector import Detector
 
 FILES = ("audit.json", "report.html")
 SETTLED_NS = 2 * 10**9  # Some file systems keep time no finer, so a newer file could change again unseen.
@@ -24,12 +27,12 @@ class Audited(NamedTuple):
     next_verb: str
 
 
-def audit_folder(dataset: Path, out: Path | None = None, pictures: int = 8) -> Audited:
+def audit_folder(dataset: Path, out: Path | None = None, pictures: int = 8, model: Path | None = None) -> Audited:
     """Write `audit.json` and `report.html`, with at most `pictures` findings of each kind drawn."""
     dataset = Path(os.path.abspath(dataset.expanduser()))
     home = dataset if dataset.is_dir() else dataset.parent
     memo = cache_folder() / "audits" / hashlib.sha256(os.fsencode(dataset)).hexdigest()
-    state = _state([home, Path(__file__).parent], pictures) if dataset.exists() else None
+    state = _state([home, Path(__file__).parent], pictures) if dataset.exists() and not model else None
     known = {}
     with suppress(InputError):
         known = read_json(memo)
@@ -46,7 +49,8 @@ def audit_folder(dataset: Path, out: Path | None = None, pictures: int = 8) -> A
     from bottle_perception.reports.audit_report import write_audit_report
 
     data = read_dataset(dataset)
-    folder, result = output_folder(out, "audit"), audit(data)
+    result = audit(data, _detector(model) if model else None)
+    folder = output_folder(out, "audit")
     result.write(folder)
     audited = Audited(folder, write_audit_report(folder, result, pictures), result.severities["error"], result.remedy)
     # Only what lies in the folder is watched. A bare part of a dataset also reads its parent's class names.
@@ -57,6 +61,13 @@ def audit_folder(dataset: Path, out: Path | None = None, pictures: int = 8) -> A
             texts = {name: (folder / name).read_text("utf-8") for name in FILES}
             write_whole(memo, json.dumps({"state": state, "result": audited[1:], **texts}))
     return audited
+
+
+def _detector(model: Path) -> Detector:
+    from bottle_perception.detection.detector import Detector
+    from bottle_perception.detection.workers import lossless_workers
+
+    return Detector(model, workers=lossless_workers())
 
 
 def _state(folders: list[Path], *settings: object) -> str | None:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+PAIRS_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,25 +73,77 @@ def pairs_within(first_owners: np.ndarray, second_owners: np.ndarray) -> tuple[n
     return first, np.arange(len(first)) + (ends - np.cumsum(ends - starts))[first]
 
 
-def match(found: Boxes, truth: Boxes, thresholds: np.ndarray) -> np.ndarray:
-    """COCO's greedy matching: by falling score, each box takes the closest free truth of its class.
+class Overlaps(NamedTuple):
+    """Pairs of a first and a second box, by their rows."""
 
-    Returns the index of the truth taken, or -1, for each IoU threshold (rows) and found box (columns).
+    first: np.ndarray
+    second: np.ndarray
+    iou: np.ndarray
+
+    def where(self, rows: np.ndarray) -> Overlaps:
+        return Overlaps(*(column[rows] for column in self))
+
+    def best(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """For each of `count` first boxes, its closest second one or -1, and their IoU."""
+        mate, overlap, order = np.full(count, -1), np.zeros(count), np.lexsort((-self.iou, self.first))
+        rows = order[np.unique(self.first[order], return_index=True)[1]]
+        mate[self.first[rows]], overlap[self.first[rows]] = self.second[rows], self.iou[rows]
+        return mate, overlap
+
+    def swapped(self) -> Overlaps:
+        return Overlaps(self.second, self.first, self.iou)
+
+
+def overlaps(
+    first: np.ndarray,
+    first_owners: np.ndarray,
+    second: np.ndarray,
+    second_owners: np.ndarray,
+    least: float,
+    crowd: np.ndarray | None = None,
+) -> Overlaps:
+    """The `xyxy` rows with one owner, such as an image, whose IoU is at least `least`. `second_owners` is sorted."""
+    found = []
+    step = max(1, PAIRS_AT_ONCE // int(np.bincount(second_owners).max(initial=1)))
+    for start in range(0, len(first) + 1, step):
+        a, b = pairs_within(first_owners[start : start + step], second_owners)
+        overlap = paired_iou(first[a + start], second[b], False if crowd is None else crowd[b])
+        found.append(Overlaps(a + start, b, overlap).where(overlap >= least))
+    return Overlaps(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def match(
+    pairs: Overlaps, owners: np.ndarray, thresholds: np.ndarray, spare: np.ndarray, crowd: np.ndarray
+) -> np.ndarray:
+    """COCO's greedy matching: in its order, each first box takes the closest free second one.
+
+    `owners` are the first boxes' images, sorted. A `spare` second box is taken only if no other fits, and a `crowd`
+    any number of times. Returns the row taken, or -1, for each IoU threshold (rows) and first box (columns).
     """
-    taken = np.full((len(thresholds), len(found)), -1)
-    if not len(found) or not len(truth):
-        return taken
-    overlap = np.where(found.classes[:, None] == truth.classes, iou(found.xyxy, truth.xyxy), -1)
-    free = np.ones((len(thresholds), len(truth)), bool)
-    levels = np.arange(len(thresholds))
-    order = np.argsort(-found.scores, kind="stable")
-    for index in order[overlap.max(axis=1)[order] >= thresholds.min()]:
-        offered = np.where(free, overlap[index], -1)
-        best = len(truth) - 1 - offered[:, ::-1].argmax(axis=1)  # COCO gives a tie to the later truth.
-        hit = offered[levels, best] >= thresholds
-        taken[hit, index] = best[hit]
-        free[levels[hit], best[hit]] = False
+    taken, free = np.full((len(thresholds), len(owners)), -1), np.ones((len(thresholds), len(spare)), bool)
+    # Images do not compete, so each one's first box goes at once, then each one's second.
+    boxes, which = np.unique(pairs.first, return_inverse=True)
+    turn = (np.arange(len(boxes)) - owners[boxes].searchsorted(owners[boxes]))[which]
+    order = np.lexsort((-pairs.second, -pairs.iou, spare[pairs.second], pairs.first, turn))  # A tie goes to the later.
+    for rows in np.split(order, np.flatnonzero(np.diff(turn[order])) + 1):
+        first, second, overlap = pairs.where(rows)
+        levels, columns = np.nonzero((overlap >= thresholds[:, None]) & free[:, second])
+        chosen = np.diff(levels * len(owners) + first[columns], prepend=-1) != 0
+        levels, columns = levels[chosen], columns[chosen]
+        taken[levels, first[columns]] = second[columns]
+        free[levels, second[columns]] = crowd[second[columns]]
     return taken
+
+
+def one_to_one(pairs: Overlaps) -> Overlaps:
+    """The closest pairs first, with each box in one at most."""
+    firsts, seconds, kept = set(), set(), []
+    for row in np.argsort(-pairs.iou, kind="stable").tolist():
+        if pairs.first[row] not in firsts and pairs.second[row] not in seconds:
+            firsts.add(pairs.first[row])
+            seconds.add(pairs.second[row])
+            kept.append(row)
+    return pairs.where(np.sort(np.array(kept, int)))
 
 
 def area(xyxy: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
+from bottle_perception.boxes import Boxes
 from bottle_perception.pixels import Picture
 
 GREEN, RED, YELLOW, BLUE = (0, 200, 120), (255, 60, 60), (255, 200, 0), (40, 170, 255)
@@ -28,6 +29,11 @@ class Mark(NamedTuple):
     kind: str  # A key of `RGB`.
     xyxy: Sequence[float] | np.ndarray
     text: str = ""
+
+
+def detection_marks(boxes: Boxes, names: Sequence[str]) -> list[Mark]:
+    rows = zip(boxes.xyxy, boxes.classes, boxes.scores, strict=True)
+    return [Mark("detection", xyxy, f"{names[key]} {score:.2f}") for xyxy, key, score in rows]
 
 
 def drawn(picture: Picture, marks: Iterable[Mark], side: int | None = None) -> np.ndarray:

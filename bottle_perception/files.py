@@ -45,9 +45,19 @@ def output_folder(wanted: str | Path | None, verb: str) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise InputError(f"{folder}: cannot be made ({error.strerror}). Choose another output folder.") from error
-    if any(folder.iterdir()):
-        raise InputError(f"{folder}: is not empty, and results are never overwritten. Choose another output folder.")
+    refuse_used(folder)
     return folder
+
+
+def refuse_used(folder: Path | None) -> None:
+    """Some verbs make their folder late, so the command line asks this before any work."""
+    if folder and folder.exists() and any(folder.iterdir()):
+        raise InputError(f"{folder}: is not empty, and results are never overwritten. Choose another output folder.")
+
+
+def nearby(folder: Path, name: str) -> Path | None:
+    """A file in a folder, or in one of the two above it."""
+    return next(filter(os.path.isfile, (place / name for place in [folder, *folder.parents][:3])), None)
 
 
 def walk(folder: Path, deep: bool = True) -> Iterator[tuple[Path, list[str]]]:

@@ -128,8 +128,4 @@ def _detect_all(detector: Detector, recording: Recording, candidates: bool) -> I
             frame.number, frame.stamp_ns, width, height, boxes, timing, (time.perf_counter() - start) * 1000
         )
 
-    workers = Workers(detect)
-    for frame in recording.frames():
-        workers.add(frame)
-        yield from workers.results()
-    yield from workers.results(wait=True)
+    return Workers(detect).map(recording.frames())

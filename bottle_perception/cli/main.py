@@ -3,14 +3,32 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
-from bottle_perception.cli import audit, export, fix, merge, replay, split, train
+from bottle_perception.cli import (
+    audit,
+    diff,
+    evaluate,
+    export,
+    fix,
+    merge,
+    predict,
+    relabel,
+    replay,
+    sample,
+    split,
+    train,
+)
 from bottle_perception.errors import InputError
+from bottle_perception.files import refuse_used
 
 # A verb imports its work inside `run`, so that --help answers at once.
-VERBS = {verb.__name__.rpartition(".")[2]: verb for verb in (replay, audit, fix, merge, split, train, export)}
+VERBS = {
+    verb.__name__.rpartition(".")[2]: verb
+    for verb in (replay, sample, audit, fix, merge, split, diff, relabel, train, export, predict, evaluate)
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,7 +38,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         verb.add_arguments(verbs.add_parser(name, help=verb.__doc__, description=verb.__doc__))
     args = parser.parse_args(argv)
     try:
+        refuse_used(getattr(args, "out", None))
         return int(VERBS[args.verb].run(args))
+    except BrokenPipeError:  # Such as `| head`. The files are written by then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2

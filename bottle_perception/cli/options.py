@@ -5,7 +5,14 @@ from __future__ import annotations
 import argparse
 import shlex
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from bottle_perception.errors import InputError
+
+if TYPE_CHECKING:
+    from bottle_perception.detection.detector import Detector
+
+TRAINING = ("epochs", "imgsz", "batch", "seed")
 
 
 def add_out(parser: argparse.ArgumentParser) -> None:
@@ -35,3 +42,38 @@ def _renaming(text: str) -> tuple[str, str]:
     if not equals:
         raise argparse.ArgumentTypeError(f"write {text!r} as OLD=NEW, such as PET=bottle")
     return old, new
+
+
+def add_detection(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--conf", dest="confidence", type=float, default=0.25, metavar="C", help="the least confidence (default: 0.25)")
+    add("--classes", metavar="A,B", help="report only these classes, by name or number")
+    add("--backend", default="auto", metavar="B", help="cuda, openvino, openvino-fp32, cpu, or auto for the fastest")
+
+
+def detector_of(args: argparse.Namespace, model: Path | None) -> Detector:
+    from bottle_perception.detection.detector import Detector
+    from bottle_perception.detection.workers import lossless_workers
+
+    return Detector(model, args.confidence, args.classes, args.backend, lossless_workers())
+
+
+def add_training(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", help="weights (default: yolo11n.pt, downloaded), or a .yaml to start from scratch")
+    for name in TRAINING:
+        parser.add_argument(f"--{name}", type=int, metavar="N")
+    text = "any other Ultralytics setting; repeatable"
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help=text)
+
+
+def training_settings(args: argparse.Namespace) -> dict[str, Any]:
+    import yaml
+
+    settings = {name: getattr(args, name) for name in TRAINING if getattr(args, name) is not None}
+    for setting in args.set:
+        try:
+            key, value = setting.split("=", 1)
+            settings[key] = yaml.safe_load(value)
+        except (ValueError, yaml.YAMLError) as error:
+            raise InputError(f"--set {setting}: write it as KEY=VALUE, such as lr0=0.005.") from error
+    return settings

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from bottle_perception.cli.options import add_out
+from bottle_perception.cli.options import add_detection, add_out
 from bottle_perception.errors import InputError
 from bottle_perception.stopping import stop_on_signals
 
@@ -21,10 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a .bag, .db3, .mcap, rosbag2 folder, video or image folder (default: the demo)",
     )
     add("--model", type=Path, metavar="M", help="an Ultralytics .onnx or OpenVINO export (default: the bottle model)")
-    add("--annotations", type=Path, metavar="DIR", help="YOLO files named frame_000123.txt, to score against")
-    add("--conf", dest="confidence", type=float, metavar="C", help="the least confidence (default: 0.25)")
-    add("--classes", metavar="A,B", help="report only these classes, by name or number")
-    add("--backend", metavar="B", help="cuda, openvino, openvino-fp32, cpu, or auto for the fastest (default)")
+    add("--annotations", type=Path, metavar="DIR", help="labels of frames named frame_000123, to score against")
+    add_detection(parser)
     add("--topic", metavar="T", help="the image topic, where a bag has several")
     add("--ros", action="store_true", help="run the ROS 2 nodes, composed in this process")
     add(

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from bottle_perception.boxes import paired_iou, pairs_within
+from bottle_perception.boxes import overlaps, pairs_within
 from bottle_perception.datasets.dataset import Dataset
 from bottle_perception.datasets.images import read_square, turned, turned_boxes
 from bottle_perception.parallel import in_batches
@@ -32,18 +32,17 @@ def compare_labels(dataset: Dataset, looks: np.ndarray, pairs: Pairs) -> Verdict
     boxes, owners = dataset.boxes()
     (our_pair, ours), (their_pair, theirs) = pairs_within(pairs.first, owners), pairs_within(pairs.second, owners)
     our_xyxy = turned_boxes(boxes.xyxy[ours], pairs.turn[our_pair])
-    a, b = pairs_within(our_pair, their_pair)
-    alike = paired_iou(our_xyxy[a], boxes.xyxy[theirs[b]]) >= AGREEING_IOU
-    alike &= boxes.classes[ours[a]] == boxes.classes[theirs[b]]
+    a, b, _ = overlaps(our_xyxy, our_pair, boxes.xyxy[theirs], their_pair, AGREEING_IOU)
+    alike = boxes.classes[ours[a]] == boxes.classes[theirs[b]]
     pair = np.r_[np.delete(our_pair, a[alike]), np.delete(their_pair, b[alike])]
     xyxy = np.vstack([np.delete(our_xyxy, a[alike], 0), np.delete(boxes.xyxy[theirs], b[alike], 0)])
-    grey = lru_cache(maxsize=256)(_grey)
+    grey = lru_cache(maxsize=256)(read_grey)
 
     def differing(rows: Sequence[int]) -> list[int]:
         found = []
         for row in rows:
             first, second = (grey(dataset.samples[end[pair[row]]].image) for end in (pairs.first, pairs.second))
-            if not _same_inside(turned(first, pairs.turn[pair[row]]), second, xyxy[row]):
+            if likeness_inside(turned(first, pairs.turn[pair[row]]), second, xyxy[row]) < SAME_CONTENT:
                 found.append(pair[row])
         return found
 
@@ -54,12 +53,13 @@ def compare_labels(dataset: Dataset, looks: np.ndarray, pairs: Pairs) -> Verdict
     return Verdicts(np.isin(numbers, pair), np.isin(numbers, differ))
 
 
-def _grey(image: Path) -> np.ndarray:
+def read_grey(image: Path) -> np.ndarray:
     return cv2.cvtColor(read_square(image, SIDE), cv2.COLOR_RGB2GRAY)
 
 
-def _same_inside(first: np.ndarray, second: np.ndarray, xyxy: np.ndarray) -> bool:
+def likeness_inside(first: np.ndarray, second: np.ndarray, xyxy: np.ndarray) -> float:
+    """The correlation of two of `read_grey`'s pictures, inside a box."""
     x1, y1, x2, y2 = np.rint(xyxy.clip(0, 1) * SIDE + (-3, -3, 3, 3)).clip(0).astype(int)
     crops = [cv2.resize(image[y1:y2, x1:x2], (16, 16), interpolation=cv2.INTER_AREA) for image in (first, second)]
     a, b = (crop.ravel() - crop.mean() for crop in crops)
-    return bool(a @ b + 256 >= SAME_CONTENT * np.sqrt((a @ a + 256) * (b @ b + 256)))  # 256: two flat crops agree.
+    return float((a @ b + 256) / np.sqrt((a @ a + 256) * (b @ b + 256)))  # 256: two flat crops agree.

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import shutil
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from bottle_perception.boxes import match
+from bottle_perception.boxes import iou
 from bottle_perception.curation.auditing.audit import Audit, audit
+from bottle_perception.curation.auditing.box_checks import box_finding
 from bottle_perception.curation.auditing.copy_checks import exact_copies, sides_of
 from bottle_perception.datasets.dataset import NO_BOXES, SPLITS, Dataset, Sample
 from bottle_perception.datasets.findings import KINDS, Finding
 from bottle_perception.datasets.formats import WRITERS, output_beside
+from bottle_perception.datasets.shapes import MALFORMED, cause
 from bottle_perception.errors import InputError
-from bottle_perception.files import write_csv
+from bottle_perception.files import read_json, write_csv
 
 REPAIRS = {
     "confidence_column": "removed the column",
@@ -42,13 +45,23 @@ class Fixed(NamedTuple):
     changes: list[Change]
 
 
-def fix(dataset: Dataset, out: Path | None = None, form: str = "yolo", missing_as_negative: bool = False) -> Fixed:
-    """Repair what is unambiguous, set the rest aside, and list each change in `changes.csv`."""
-    result = audit(dataset)
+def fix(
+    dataset: Dataset,
+    out: Path | None = None,
+    form: str = "yolo",
+    missing_as_negative: bool = False,
+    swaps: Path | None = None,
+) -> Fixed:
+    """Repair what is unambiguous, set the rest aside, and list each change in `changes.csv`.
+
+    `swaps` is an `audit.json`, whose class swaps are applied.
+    """
+    dataset, swapped = _unswapped(dataset, swaps) if swaps else (dataset, [])
+    result = audit(dataset, suspect=False)
     by_sample: dict[int | None, list[Finding]] = defaultdict(list)
     for finding in result.findings:
         by_sample[finding.sample].append(finding)
-    changes = [Change(f, _action(f)) for f in by_sample[None] if KINDS[f.kind].action != "keep"]
+    changes = swapped + [Change(f, _action(f)) for f in by_sample[None] if KINDS[f.kind].action != "keep"]
     kept: dict[int, Sample] = {}
     for index, sample in enumerate(dataset.samples):
         repaired, its_changes = _repaired(sample, by_sample[index], missing_as_negative)
@@ -67,6 +80,25 @@ def fix(dataset: Dataset, out: Path | None = None, form: str = "yolo", missing_a
     _write_changes(folder, dataset, changes)
     WRITERS[form](after, folder)
     return Fixed(folder, dataset, after, changes)
+
+
+def _unswapped(dataset: Dataset, path: Path) -> tuple[Dataset, list[Change]]:
+    samples, changes = list(dataset.samples), []
+    rows = {dataset.shown(sample.image): index for index, sample in enumerate(samples)}
+    try:
+        content = read_json(path)
+        if content["dataset"] != str(dataset.root):
+            raise InputError(f"{path}: is the audit of {content['dataset']}. Give this dataset's own.")
+        for swap in content["class_swaps"]:
+            numbers = np.array([dataset.names.index(swap["mapping"].get(name, name)) for name in dataset.names])
+            detail = ", ".join(f"{old} is {new}" for old, new in swap["mapping"].items()) + "."
+            for index in map(rows.__getitem__, swap["images"]):
+                if labels := samples[index].labels:
+                    samples[index] = samples[index]._replace(labels=replace(labels, classes=numbers[labels.classes]))
+                    changes.append(Change(box_finding(dataset, "class_swap", detail, index), "swapped the classes"))
+    except MALFORMED as error:
+        raise InputError(f"{path}: does not fit the dataset: {cause(error)}. Run `audit` again.") from error
+    return replace(dataset, samples=samples), changes
 
 
 def _action(finding: Finding) -> str:
@@ -110,7 +142,8 @@ def _remove_copies(result: Audit, kept: dict[int, Sample]) -> list[Change]:
 
 def _same_boxes(first: Sample, second: Sample) -> bool:
     ours, theirs = first.labels or NO_BOXES, second.labels or NO_BOXES
-    return len(ours) == len(theirs) and bool((match(ours, theirs, np.array([0.5])) >= 0).all())
+    alike = (iou(ours.xyxy, theirs.xyxy) >= 0.5) & (ours.classes[:, None] == theirs.classes)
+    return bool(alike.any(axis=0).all() and alike.any(axis=1).all())
 
 
 def _move_leaks(result: Audit, kept: dict[int, Sample]) -> list[Change]:

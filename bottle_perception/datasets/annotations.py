@@ -7,20 +7,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bottle_perception.boxes import Boxes
+from bottle_perception.datasets.dataset import NO_BOXES, Dataset, Sample
 from bottle_perception.datasets.formats import read_sound
+from bottle_perception.datasets.prelabels import count_unreviewed, flagged
 from bottle_perception.datasets.yolo import config
 from bottle_perception.datasets.yolo.labels import MAX_CLASSES, parse_labels
 from bottle_perception.errors import InputError
 from bottle_perception.files import frame_number, visible_files
 from bottle_perception.recordings.frames import Recording
 
-Labelled = list[tuple[Path, Boxes]]
-
 
 class Annotations(NamedTuple):
     path: Path
     names: list[str] | None
     frames: dict[int, Boxes]  # In shares of the image's size. A frame that is absent is not annotated.
+    model_labelled: int  # How many frames still have a model's own labels.
 
 
 def read_annotations(path: str | Path, recording: Recording) -> Annotations:
@@ -28,30 +29,33 @@ def read_annotations(path: str | Path, recording: Recording) -> Annotations:
     path = Path(path).expanduser()
     if not path.exists():
         raise InputError(f"{path}: does not exist. Check the path of the annotations.")
-    names, labelled = _read(path)
-    numbered = _by_number(labelled)
+    dataset = _read(path)
+    numbered = _by_number(dataset.samples)
     if not numbered:
-        raise InputError(f"{path}: holds no annotations. Give YOLO files named like frame_000123.txt, or an export.")
+        raise InputError(
+            f"{path}: holds no annotations. Give YOLO files named like frame_000123.txt, or a labelling tool's export."
+        )
     places = {number: recording.frame_named(number) for number in numbered}
-    if strays := [numbered[number][0] for number, frame in places.items() if frame is None]:
+    if strays := [numbered[number].image for number, frame in places.items() if frame is None]:
         cut = ", and is cut off" if recording.cut_off else ""
         raise InputError(
             f"{strays[0]}: annotates a frame that does not exist ({len(strays)} such files). {recording.path} has "
             f"{recording.count} frames, counted from 0{cut}. Remove those files, or give the matching recording."
         )
-    return Annotations(path, names, {frame: numbered[n][1] for n, frame in places.items() if frame is not None})
+    frames = {frame: numbered[number].labels or NO_BOXES for number, frame in places.items() if frame is not None}
+    return Annotations(path, dataset.names or None, frames, count_unreviewed(list(numbered.values()), path))
 
 
-def _read(path: Path) -> tuple[list[str] | None, Labelled]:
+def _read(path: Path) -> Dataset:
     folder = path.parent if path.suffix.lower() in config.SUFFIXES else path
     # YOLO files count without their images, which the recording has.
     if files := [file for file in visible_files(folder, [".txt"]) if frame_number(file.stem) is not None]:
         names = config.nearest_names(folder.resolve()) or config.nearest_names(files[0].parent.resolve())
-        return names, [(file, _labels(file, len(names or ()) or MAX_CLASSES)) for file in files]
+        samples = [Sample(file, "test", _labels(file, len(names or ()) or MAX_CLASSES)) for file in files]
+        return flagged(Dataset(names or [], samples, folder.absolute()))
     if path.is_dir() and not visible_files(path, (".json", ".xml")):
-        return None, []
-    dataset = read_sound(path)
-    return dataset.names or None, [(s.image, s.labels) for s in dataset.samples if s.labels is not None]
+        return Dataset([])
+    return read_sound(path)
 
 
 def _labels(file: Path, class_count: int) -> Boxes:
@@ -62,11 +66,13 @@ def _labels(file: Path, class_count: int) -> Boxes:
     return labels
 
 
-def _by_number(labelled: Iterable[tuple[Path, Boxes]]) -> dict[int, tuple[Path, Boxes]]:
-    found: dict[int, tuple[Path, Boxes]] = {}
-    for file, labels in labelled:
-        if (number := frame_number(file.stem)) is not None:
+def _by_number(samples: Iterable[Sample]) -> dict[int, Sample]:
+    found: dict[int, Sample] = {}
+    for sample in samples:
+        if sample.labels is not None and (number := frame_number(sample.image.stem)) is not None:
             if number in found:
-                raise InputError(f"{file}: annotates the same frame as {found[number][0]}. Keep one of them.")
-            found[number] = file, labels
+                raise InputError(
+                    f"{sample.image}: annotates the same frame as {found[number].image}. Keep one of them."
+                )
+            found[number] = sample
     return found

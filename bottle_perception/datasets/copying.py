@@ -9,6 +9,7 @@ from tqdm import tqdm
 
 from bottle_perception.datasets.dataset import Dataset
 from bottle_perception.datasets.images import JPEG_END, lacks_end
+from bottle_perception.datasets.prelabels import write_marker
 
 MAX_NAME = 200  # Characters; file systems allow 255 bytes.
 
@@ -17,16 +18,25 @@ def copy_images(dataset: Dataset, folder: Path) -> list[Path]:
     """A JPEG gets the end marker that it lacks, since the trainer would compress it anew."""
     for split in {sample.split for sample in dataset.samples}:
         (folder / split / "images").mkdir(parents=True)
+    stems = distinct_stems([(sample.split, sample.name) for sample in dataset.samples])
     copies: list[Path] = []
-    uses: Counter[tuple[str, str]] = Counter()
-    for sample in tqdm(dataset.samples, "Copying", unit="image", leave=False, disable=None):
-        stem = name = sample.name[-MAX_NAME:].lstrip(".")
-        while uses[sample.split, stem.lower()]:  # The mark goes first, because a frame's number comes last.
-            uses[sample.split, name.lower()] += 1
-            stem = f"other{uses[sample.split, name.lower()]}_{name}"
-        uses[sample.split, stem.lower()] += 1
+    for sample, stem in zip(tqdm(dataset.samples, "Copying", leave=False, disable=None), stems, strict=True):
         copies.append(folder / sample.split / "images" / (stem + sample.image.suffix))
         # A copy and no link, so that nothing done to the result reaches the original.
         data = sample.image.read_bytes()
         copies[-1].write_bytes(data + JPEG_END if lacks_end(data) else data)
+    write_marker(folder, dataset, stems)
     return copies
+
+
+def distinct_stems(wanted: list[tuple[str, str]]) -> list[str]:
+    """For each folder and name, a name that no other file there has."""
+    stems, uses = [], Counter[tuple[str, str]]()
+    for folder, name in wanted:
+        stem = name = name[-MAX_NAME:].lstrip(".")
+        while uses[folder, stem.lower()]:  # The mark goes first, because a frame's number comes last.
+            uses[folder, name.lower()] += 1
+            stem = f"other{uses[folder, name.lower()]}_{name}"
+        uses[folder, stem.lower()] += 1
+        stems.append(stem)
+    return stems

@@ -35,6 +35,7 @@ class Sample(NamedTuple):
     crowds: Boxes = NO_BOXES  # COCO's regions that are not scored.
     areas: np.ndarray | None = None  # COCO's own area for each box, in pixels.
     key: int | str | None = None  # COCO's image id.
+    model_labelled: bool = False  # Its labels are a model's, and nobody has changed them.
 
     @property
     def name(self) -> str:
@@ -56,6 +57,7 @@ class Dataset:
     root: Path = Path()
     findings: list[Finding] = field(default_factory=list)  # What its reader met.
     category_ids: list[int | str] = field(default_factory=list)  # COCO's, for each class.
+    submitted: bool = False  # Whether the format shows that a person approved each labelled image.
 
     @property
     def named(self) -> bool:

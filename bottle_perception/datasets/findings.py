@@ -19,7 +19,6 @@ class Kind(NamedTuple):
 DROPS = "The trainer will drop this image."
 STOPS = "The trainer will stop."
 BACKGROUND = "The trainer will learn this image as background."
-WRONG_LABEL = "If it is wrong, the model learns the fault and is marked down for being right."
 KINDS = {
     # Layout
     "bad_config": Kind("error", "rewrite", STOPS),
@@ -64,6 +63,9 @@ KINDS = {
     "exact_copy": Kind("warning", "keep", "It counts twice."),
     "near_copy": Kind("note", "keep", "It adds little, and leaks if a split parts the two."),
     "labels_disagree": Kind("warning", "keep", "One of the two is wrong."),
+    # Suspects
+    "class_swap": Kind("warning", "keep", "The model learns each class under two names. See `fix --swaps`."),
+    "model_labelled": Kind("warning", "keep", "A score on them measures agreement with that model, not accuracy."),
     # Splits
     "no_validation": Kind("warning", "keep", "The trainer needs a `val` split. Run `split`."),
     "no_negatives": Kind("warning", "keep", "False alarms on empty scenes are not trained against, or not measured."),

@@ -10,6 +10,7 @@ from bottle_perception.datasets.coco.reader import is_coco, read_coco
 from bottle_perception.datasets.coco.writer import write_coco
 from bottle_perception.datasets.dataset import Dataset
 from bottle_perception.datasets.label_studio import is_label_studio, read_label_studio
+from bottle_perception.datasets.prelabels import MARKER, flagged
 from bottle_perception.datasets.voc import read_voc
 from bottle_perception.datasets.yolo import config
 from bottle_perception.datasets.yolo.reader import read_yolo
@@ -30,7 +31,7 @@ def read_dataset(path: str | Path) -> Dataset:
     dataset = _read_folder(path) if path.is_dir() else _read_file(path)
     if not dataset.samples:
         raise InputError(f"{path}: leads to no images. {KINDS}")
-    return dataset
+    return flagged(dataset)
 
 
 def read_sound(path: str | Path) -> Dataset:
@@ -85,7 +86,7 @@ def _read_folder(folder: Path) -> Dataset:
 
 
 def _read_json(root: Path, files: list[Path]) -> Dataset | None:
-    contents = {file: read_json(file) for file in files}
+    contents = {file: read_json(file) for file in files if file.name != MARKER}
     # Beside a finished export, the tasks that were imported hold only pre-labels.
     if coco := {file: content for file, content in contents.items() if is_coco(content)}:
         return read_coco(root, coco)

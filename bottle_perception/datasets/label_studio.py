@@ -22,7 +22,7 @@ def is_label_studio(content: Any) -> bool:
 
 
 def read_label_studio(root: Path, files: dict[Path, Any]) -> Dataset:
-    dataset, index = Dataset([], root=root), ImageIndex(root)
+    dataset, index = Dataset([], root=root, submitted=True), ImageIndex(root)
     for file, tasks in files.items():
         for number, task in enumerate(tasks, 1):
             try:

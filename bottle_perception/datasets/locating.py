@@ -13,6 +13,12 @@ from bottle_perception.datasets.dataset import split_named
 from bottle_perception.files import image_files
 
 UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts it before a file's name.
+ROBOFLOW_TAIL = re.compile(r"(_(jpe?g|png|bmp|webp|tiff?))*\.rf\.\w+$", re.IGNORECASE)
+
+
+def plain_stem(stem: str) -> str:
+    """In lower case, and without the marks that labelling tools add."""
+    return UPLOAD_MARK.sub("", ROBOFLOW_TAIL.sub("", stem)).casefold()
 
 
 def locate(entry: str, home: Path, root: str = "") -> Path | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
@@ -28,6 +28,12 @@ class Workers(Generic[Result]):
     def add(self, frame: Any) -> Future[Result]:
         self._waiting.append(self._pool.submit(self._work, frame))
         return self._waiting[-1]
+
+    def map(self, frames: Iterable[Any]) -> Iterator[Result]:
+        for frame in frames:
+            self.add(frame)
+            yield from self.results()
+        yield from self.results(wait=True)
 
     def results(self, wait: bool = False) -> Iterator[Result]:
         """Those that are ready. It waits for more while the queue is long, or for all if asked."""

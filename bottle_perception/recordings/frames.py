@@ -89,6 +89,10 @@ class Recording(ABC):
         """The frame that a file called `frame_<number>` belongs to, if there is one."""
         return number if number < self.count else None
 
+    def name_of(self, frame: int) -> int:
+        """The reverse of `frame_named`."""
+        return frame
+
     @abstractmethod
     def _read(self, depth: bool) -> Iterator[Frame]:
         """The frames, with their stamps as recorded."""

@@ -25,6 +25,10 @@ class ImageFolder(Recording):
         # Images that are called `frame_<number>` themselves go with the labels of the same name.
         return super().frame_named(number) if len(self._named) == 1 and None in self._named else self._named.get(number)
 
+    def name_of(self, frame: int) -> int:
+        number = frame_number(self._images[frame].stem)
+        return frame if number is None else number
+
     def _read(self, depth: bool) -> Iterator[Frame]:
         for number, image in enumerate(self._images):
             yield Frame(number, number * USUAL_GAP_NS, partial(_read_image, image))

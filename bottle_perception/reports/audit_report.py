@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from bottle_perception.curation.auditing.audit import Audit
 from bottle_perception.curation.statistics import split_table
 from bottle_perception.datasets.dataset import Dataset
 from bottle_perception.datasets.findings import KINDS, SEVERITIES, Finding
+from bottle_perception.drawing import Mark
 from bottle_perception.reports.figures import Exhibit, gallery, histogram, label_marks, split_rows, spread
 from bottle_perception.reports.page import write_page
 
@@ -35,19 +37,31 @@ def write_audit_report(folder: Path, result: Audit, pictures: int = PICTURES) ->
             (kind, KINDS[kind], len(found), gallery([exhibit(dataset, f) for f in spread(found, pictures)]))
             for kind, found in kinds.items()
         ],
+        suspects=gallery(list(_suspects(result, 3 * pictures))),
         splits=split_rows(split_table(dataset), dataset.names),
         plots=_statistics(dataset),
     )
     lines = [f"{KINDS[kind].severity:>9}  {kind} ({len(found)}). {KINDS[kind].cost}" for kind, found in kinds.items()]
+    if likely := sum(suspect.score >= 0.5 for suspect in result.suspects):
+        lines.append(f"{likely} labels are suspect, with a score of 0.5 or more.")
     return "\n".join([verdict, *lines])
 
 
-def exhibit(dataset: Dataset, finding: Finding, more: str = "") -> Exhibit:
-    caption = f"{finding._replace(file=Path(dataset.shown(finding.file))).message} {more}"
+def exhibit(dataset: Dataset, finding: Finding) -> Exhibit:
+    caption = f"{finding._replace(file=Path(dataset.shown(finding.file))).message}"
     shown = [
         (index, rows) for index, rows in ((finding.sample, finding.rows), (finding.other, ())) if index is not None
     ]
     return caption, [(dataset.samples[index].image, label_marks(dataset, index, rows)) for index, rows in shown]
+
+
+def _suspects(result: Audit, most: int) -> Iterator[Exhibit]:
+    dataset, owners = result.dataset, result.dataset.boxes()[1]
+    for score, kind, index, box, better in result.suspects[:most]:
+        marks = label_marks(dataset, index, () if box is None else [box - int(owners.searchsorted(index))])
+        marks += [Mark("suggestion", better[1], dataset.names[better[0]])] if better else []
+        image = dataset.samples[index].image
+        yield f"{kind.replace('_', ' ')}, {score:.2f}: {dataset.shown(image)}", [(image, marks)]
 
 
 def _statistics(dataset: Dataset) -> dict[str, list[tuple[str, int]]]:

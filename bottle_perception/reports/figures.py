@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -32,6 +32,22 @@ class Chart(NamedTuple):
     span: int
     frames: int
     top: float
+
+
+class Plot(NamedTuple):
+    """Named lines, or clouds of dots, on axes from 0 to 1."""
+
+    title: str
+    x_name: str
+    series: Mapping[str, Sequence[Sequence[float]]]
+    dots: bool = False
+
+    @classmethod
+    def scatter(cls, title: str, clouds: Mapping[str, Sequence[Sequence[float]]]) -> Plot:
+        points = np.array([point for cloud in clouds.values() for point in cloud])
+        low, span = points.min(axis=0), np.ptp(points, axis=0) + 1e-9
+        scaled = {name: (0.03 + 0.94 * (np.array(c) - low) / span).tolist() for name, c in clouds.items() if c}
+        return cls(title, "", scaled, dots=True)
 
 
 def chart(numbers: Sequence[int], values: Sequence[float], frames: int) -> Chart:

@@ -10,6 +10,7 @@ import jinja2
 
 from bottle_perception.drawing import RGB
 from bottle_perception.files import write_whole
+from bottle_perception.reports.figures import Plot
 
 
 class Section(NamedTuple):
@@ -17,6 +18,9 @@ class Section(NamedTuple):
     text: str = ""
     table: Sequence[dict[str, Any]] = ()
     gallery: Sequence[tuple[str, list[str | None]]] = ()
+    plots: Sequence[Plot] = ()
+    pictures: Sequence[str] = ()  # Data URLs, shown at full width.
+    legend: Sequence[str] = ()
 
 
 def write_page(folder: Path, template: str, **values: Any) -> None:
@@ -30,6 +34,6 @@ def write_sections(
     folder: Path, title: str, verdict: str, warnings: list[str], sections: list[Section], lines: Sequence[str] = ()
 ) -> str:
     """Write a page of plain sections. Returns the summary for the terminal, which has `lines` too."""
-    filled = [section for section in sections if any(section[2:])]
+    filled = [section for section in sections if any(section[2:-1])]
     write_page(folder, "sections.html", name=title, verdict=verdict, warnings=warnings, sections=filled)
     return "\n".join([verdict, *lines, *warnings, f"Report: {folder / 'report.html'}"])

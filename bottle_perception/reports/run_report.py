@@ -68,8 +68,14 @@ def warnings(summary: dict[str, Any]) -> Iterator[str]:
     if metrics := summary["metrics"]:
         if missing := metrics["annotated_frames"] - metrics["images"]:
             yield f"{missing} annotated frames were not processed, and are not scored."
-        if metrics["unscored_classes"]:
-            yield f"Not scored, as the model does not report them: {', '.join(metrics['unscored_classes'])}."
+        yield from label_warnings(metrics)
+
+
+def label_warnings(metrics: dict[str, Any]) -> Iterator[str]:
+    if metrics["unscored_classes"]:
+        yield f"Not scored, as the model does not report them: {', '.join(metrics['unscored_classes'])}."
+    if count := metrics["model_labelled"]:
+        yield f"The labels of {count} of {metrics['images']} images are a model's own boxes, so the score is too high."
 
 
 def _spread(badness: dict[int, Any], gap: int) -> list[int]:

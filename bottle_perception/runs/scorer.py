@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from bottle_perception.boxes import iou
+from bottle_perception.boxes import Boxes, iou
 from bottle_perception.datasets.annotations import Annotations
 from bottle_perception.errors import InputError
-from bottle_perception.evaluation.matching import Judged, judge, pair_classes
-from bottle_perception.evaluation.metrics import evaluate, precision_recall, time_blocks
+from bottle_perception.evaluation.matching import Judged, Truth, judge, pair_classes
+from bottle_perception.evaluation.metrics import evaluate, precision_recall
+from bottle_perception.evaluation.resampling import Draws, time_blocks
 from bottle_perception.files import as_text, write_json
 from bottle_perception.runs.outcome import Outcome, Processed
 from bottle_perception.runs.tables import Table, corner_cells
@@ -30,7 +31,8 @@ class Scorer:
         truth = dict(enumerate(annotations.names)) if annotations.names else _assumed_names(annotations, classes)
         self._pairs = pair_classes(classes, truth, annotations.path)
         self._unscored = [name for key, name in truth.items() if key not in self._pairs]
-        self._judged: list[Judged] = []
+        self._found: list[Boxes] = []
+        self._truth: list[Boxes] = []
         self._tally = np.zeros(3, int)  # True positives, false positives and misses so far.
 
     def open(self, folder: Path) -> None:
@@ -42,9 +44,10 @@ class Scorer:
             return False
         classes = np.array([self._pairs.get(key, -1) for key in labels.classes.tolist()], int)
         truth = replace(labels, classes=classes)[classes >= 0].scaled(frame.width, frame.height)
-        judged = judge(frame.boxes[np.isin(frame.boxes.classes, list(self._pairs.values()))], truth)
-        self._judged.append(judged)
-        self._tally += judged.tally(self._confidence)
+        self._found.append(frame.boxes[np.isin(frame.boxes.classes, list(self._pairs.values()))])
+        self._truth.append(truth)
+        judged = judge([self._found[-1].above(self._confidence)], Truth.of([truth]))
+        self._tally += judged.tallies(self._confidence)[0]
         self._matches.add([frame.number, *row] for row in self._rows(judged))
         return True
 
@@ -54,11 +57,13 @@ class Scorer:
 
     def finish(self) -> dict[str, Any]:
         self._matches.close()
+        judged = judge(self._found, Truth.of(self._truth))
         metrics = {
             "format_version": FORMAT_VERSION,
-            **evaluate(self._judged, self._confidence, time_blocks(len(self._judged))),
+            **evaluate(judged, self._confidence, Draws.of(time_blocks(len(self._truth)))),
             "annotations": str(self._annotations.path),
             "annotated_frames": len(self._annotations.frames),
+            "model_labelled": max(self._annotations.model_labelled, judged.copied_images()),
             "classes": [self._classes[key] for key in sorted(set(self._pairs.values()))],
             "unscored_classes": self._unscored,
         }
@@ -66,8 +71,8 @@ class Scorer:
         return metrics
 
     def _rows(self, judged: Judged) -> Iterator[list[str]]:
-        found, truth = judged.found.above(self._confidence), judged.truth
-        taken, overlap = judged.taken[0, : len(found)].tolist(), iou(found.xyxy, truth.xyxy)
+        found, truth = judged.found, judged.truth.boxes
+        taken, overlap = judged.taken[0].tolist(), iou(found.xyxy, truth.xyxy)
         for row, mate in enumerate(taken):
             name, corners = as_text(self._classes[found.classes[row]]), corner_cells(found.xyxy[row])
             score = f"{found.scores[row]:.4f}"

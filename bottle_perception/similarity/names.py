@@ -10,12 +10,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bottle_perception.datasets.dataset import Dataset
-from bottle_perception.datasets.locating import UPLOAD_MARK
+from bottle_perception.datasets.locating import plain_stem
 from bottle_perception.errors import InputError
 from bottle_perception.files import read_csv
 from bottle_perception.similarity.fingerprints import likeness
 
-ROBOFLOW_TAIL = re.compile(r"(_(jpe?g|png|bmp|webp|tiff?))*\.rf\.\w+$", re.IGNORECASE)
 NUMBERED = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)")
 VIDEO = re.compile(r"[_.](mp4|mov|avi|mkv|webm|bag|db3|mcap)[-_]", re.IGNORECASE)
 BELIEVED_ABOVE = 0.7  # The share of random pairs that a name's pairs must beat. Chance gives 0.5.
@@ -44,7 +43,7 @@ def order_by_names(names: list[str], prints: np.ndarray) -> Order:
     families: dict[tuple[str, str], int] = {}
     rows = []
     for name in names:
-        stem = UPLOAD_MARK.sub("", ROBOFLOW_TAIL.sub("", name)).casefold()
+        stem = plain_stem(name)
         head, number, tail = found.groups() if (found := NUMBERED.fullmatch(stem)) else (stem, "0", "")
         rows.append((families.setdefault((head, tail), len(families)), int(number)))
     order = Order(*np.array(rows, np.int64).T)
@@ -60,7 +59,7 @@ def order_by_names(names: list[str], prints: np.ndarray) -> Order:
     return Order(np.where(believed[order.recording], order.recording, -1), order.frame)
 
 
-def order_by_file(path: Path, dataset: Dataset, complete: bool = False) -> Order:
+def order_by_file(path: Path, dataset: Dataset) -> Order:
     """A CSV of `image`, `group` and perhaps `frame`. Images are named by their path, their name or their stem."""
     known = defaultdict(list)
     for index, sample in enumerate(dataset.samples):
@@ -69,9 +68,9 @@ def order_by_file(path: Path, dataset: Dataset, complete: bool = False) -> Order
     order = Order(*np.full((2, len(dataset.samples)), -1))
     groups: dict[str, int] = {}
     for line, row in read_csv(path, ("image", "group")):
-        parts = PureWindowsPath((complete and row.get("file")) or row["image"]).parts
+        parts = PureWindowsPath(row["image"]).parts
         tails = ("/".join(parts[start:]).casefold() for start in range(len(parts)))
-        if not (images := next(filter(None, map(known.get, tails)), [])) and not complete:
+        if not (images := next(filter(None, map(known.get, tails)), [])):
             raise InputError(
                 f"{path}, line {line}: the dataset has no image {row['image']}. Correct or remove the row."
             )

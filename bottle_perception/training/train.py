@@ -26,17 +26,28 @@ def train(
     dataset: Path, out: Path | None = None, model: str = DEFAULT_MODEL, settings: Mapping[str, Any] | None = None
 ) -> Path:
     """Train, and return the best checkpoint. `settings` are Ultralytics' arguments, laid over `RECIPE`."""
-    data = _annotated(read_sound(dataset), dataset)
+    return train_on(read_sound(dataset), out, model, settings)
+
+
+def prepare(dataset: Dataset, model: str, settings: Mapping[str, Any] | None) -> tuple[Dataset, Any, dict[str, Any]]:
+    """The images to use, the model and the trainer's arguments. It writes nothing, and raises `InputError`."""
+    data = _annotated(dataset, dataset.root)
     arguments = {**RECIPE, **(settings or {})}
     try:
         import_ultralytics().cfg.get_cfg(overrides=arguments)
     except (SyntaxError, TypeError, ValueError) as error:
         raise InputError(f"Bad training setting: {str(error).strip().splitlines()[0]}") from error
-    start = load_model(model)
+    return data, load_model(model), arguments
+
+
+def train_on(dataset: Dataset, out: Path | None, model: str, settings: Mapping[str, Any] | None) -> Path:
+    data, start, arguments = prepare(dataset, model, settings)
+    if skipped := sum(sample.labels is None and sample.split != "test" for sample in dataset.samples):
+        print(f"{skipped} images have no label file and are left out. An empty file marks a negative.")
     folder = output_folder(out, "train").resolve()
     write_yolo(data, folder / "data")
     config = folder / "data" / "data.yaml"
-    record = {"format_version": FORMAT_VERSION, "dataset": str(dataset), "model": model, "settings": arguments}
+    record = {"format_version": FORMAT_VERSION, "dataset": str(dataset.root), "model": model, "settings": arguments}
     write_json(folder / "train.json", record)
     return _fit(start, folder, {"plots": False, **arguments, "data": str(config), "save_dir": str(folder / "fit")})
 
@@ -57,8 +68,6 @@ def _annotated(data: Dataset, source: Path) -> Dataset:
     for split in ("train", "val"):
         if not any(sample.split == split and sample.labels for sample in samples):
             raise InputError(f"{source}: has no labelled box under `{split}`. Add some, and list them in data.yaml.")
-    if skipped := sum(sample.labels is None and sample.split != "test" for sample in data.samples):
-        print(f"{skipped} images have no label file and are left out. An empty file marks a negative.")
     return Dataset(data.names, samples)
 
 

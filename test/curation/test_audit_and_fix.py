@@ -97,7 +97,9 @@ def test_each_fault_is_found_in_its_file_and_nothing_else(findings):
     }
     whole = {"bad_config", "download_field", "no_class_names", "no_validation", "no_negatives", "class_absent"}
     kinds = {
-        kind for kind in KINDS.keys() - others - whole if not kind.startswith(("suspect", "class_swap", "unreviewed"))
+        kind
+        for kind in KINDS.keys() - others - whole
+        if not kind.startswith(("suspect", "class_swap", "model_labelled"))
     }
     assert found == {(kind, kind) for kind in kinds} | {("near_copy", "labels_disagree")}
     lines = {f["kind"]: f["line"] for f in findings}

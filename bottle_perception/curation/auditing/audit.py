@@ -5,20 +5,27 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bottle_perception.curation.auditing.box_checks import check_boxes
+from bottle_perception.curation.auditing.box_checks import box_finding, check_boxes
 from bottle_perception.curation.auditing.copy_checks import check_copies, sides_of
+from bottle_perception.curation.auditing.frame_suspects import frame_suspects
 from bottle_perception.curation.auditing.image_checks import check_images
+from bottle_perception.curation.auditing.suspects import Suspect, model_suspects, ranked
+from bottle_perception.curation.auditing.swaps import Swap, find_swaps
 from bottle_perception.curation.statistics import split_table
 from bottle_perception.datasets.dataset import Dataset
 from bottle_perception.datasets.findings import KINDS, SEVERITIES, Finding
+from bottle_perception.evaluation.predictions import detect_some, in_truths_classes
 from bottle_perception.files import write_json
 from bottle_perception.similarity.names import Order, order_by_names
 from bottle_perception.similarity.neighbours import Finder
 from bottle_perception.similarity.survey import survey
+
+if TYPE_CHECKING:
+    from bottle_perception.detection.detector import Detector
 
 FORMAT_VERSION = 1
 
@@ -27,7 +34,8 @@ class Audit(NamedTuple):
     dataset: Dataset
     findings: list[Finding]  # The worst kinds first.
     finder: Finder
-    order: Order
+    suspects: list[Suspect]  # The likeliest first.
+    swaps: list[Swap]
 
     @property
     def severities(self) -> Counter[str]:
@@ -42,7 +50,7 @@ class Audit(NamedTuple):
         return "split" if kinds & {"exact_leak", "near_leak", "adjacent_frames", "no_validation"} else "train"
 
     def write(self, folder: Path) -> None:
-        splits = split_table(self.dataset)
+        splits, names = split_table(self.dataset), self.dataset.names
         content = {
             "format_version": FORMAT_VERSION,
             "dataset": str(self.dataset.root),
@@ -51,8 +59,32 @@ class Audit(NamedTuple):
             "classes": self.dataset.names,
             "splits": splits,
             "findings": [self._entry(finding) for finding in self.findings],
+            "suspects": list(self._suspects()),
+            "class_swaps": [
+                {
+                    "part": swap.part,
+                    "agreement": round(swap.agreement, 3),
+                    "mapping": {names[old]: names[new] for old, new in swap.mapping.items()},
+                    "images": [self.dataset.shown(self.dataset.samples[index].image) for index in swap.samples],
+                }
+                for swap in self.swaps
+            ],
         }
         write_json(folder / "audit.json", content)
+
+    def _suspects(self) -> Iterator[dict[str, Any]]:
+        dataset, owners = self.dataset, self.dataset.boxes()[1]
+        for score, kind, index, box, better in self.suspects:
+            rows = () if box is None else (box - int(owners.searchsorted(index)),)
+            place = box_finding(dataset, kind, "", index, *rows)
+            yield {
+                "kind": kind,
+                "score": round(score, 3),
+                "file": dataset.shown(place.file),
+                "line": place.line,
+                "image": dataset.shown(dataset.samples[index].image),
+                "suggestion": better and {"class": dataset.names[better[0]], "xyxy": better[1].round(4).tolist()},
+            }
 
     def _entry(self, finding: Finding) -> dict[str, Any]:
         kind, shown, samples = KINDS[finding.kind], self.dataset.shown, self.dataset.samples
@@ -68,7 +100,8 @@ class Audit(NamedTuple):
         }
 
 
-def audit(dataset: Dataset) -> Audit:
+def audit(dataset: Dataset, detector: Detector | None = None, suspect: bool = True) -> Audit:
+    """A `detector` adds its own suspects. Without `suspect` there are none."""
     seen = survey([sample.image for sample in dataset.samples])
     finder, side = Finder(seen.looks), sides_of(dataset, seen.looks["size"][:, 0] > 0)
     order = order_by_names([sample.name for sample in dataset.samples], seen.looks)
@@ -79,11 +112,34 @@ def audit(dataset: Dataset) -> Audit:
         *check_copies(dataset, finder, side, order),
         *_check_splits(dataset),
     ]
+    suspects, swaps = _suspicions(dataset, seen.looks, order, detector) if suspect else ([], [])
+    for swap in swaps:
+        mapping = ", ".join(
+            f"{dataset.names[old]} looks like {dataset.names[new]}" for old, new in swap.mapping.items()
+        )
+        detail = f"in {swap.part} ({len(swap.samples)} images), {mapping}."
+        findings.append(box_finding(dataset, "class_swap", detail, int(swap.samples[0])))
     ranks = {kind: (SEVERITIES.index(KINDS[kind].severity), place) for place, kind in enumerate(KINDS)}
-    return Audit(dataset, sorted(findings, key=lambda f: (ranks[f.kind], f.sample or 0)), finder, order)
+    return Audit(dataset, sorted(findings, key=lambda f: (ranks[f.kind], f.sample or 0)), finder, suspects, swaps)
+
+
+def _suspicions(
+    dataset: Dataset, looks: np.ndarray, order: Order, detector: Detector | None
+) -> tuple[list[Suspect], list[Swap]]:
+    usable = looks["size"][:, 0] > 0
+    usable[[f.sample for f in dataset.findings if f.spoils_labels and f.sample is not None]] = False
+    usable &= np.array([sample.labels is not None for sample in dataset.samples])
+    suspects, found = list(frame_suspects(dataset, looks, order, usable)), None
+    if detector:
+        rows = np.flatnonzero(usable).tolist()
+        found, scored = in_truths_classes(detect_some(detector, dataset, rows, {}), dataset, {})
+        suspects += [suspect for suspect in model_suspects(dataset, found, scored) if usable[suspect.sample]]
+    return ranked(suspects), find_swaps(dataset, order, usable, found)
 
 
 def _check_splits(dataset: Dataset) -> Iterator[Finding]:
+    if count := sum(sample.model_labelled for sample in dataset.samples):
+        yield Finding("model_labelled", dataset.root, None, f"{count} images still have a model's own labels.")
     splits = split_table(dataset)
     if not any(row["split"] == "val" for row in splits):
         yield Finding("no_validation", dataset.root, None, "has no `val` split.")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bottle_perception.curation.splitting.balance import Contents, assignments
-from bottle_perception.curation.splitting.pieces import cut_chains, strongest
+from bottle_perception.similarity.chains import cut_chains, strongest
 from bottle_perception.similarity.fingerprints import likeness
 from bottle_perception.similarity.links import Links, visual_links
 from bottle_perception.similarity.names import Order

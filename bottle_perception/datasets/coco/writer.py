@@ -34,6 +34,6 @@ def write_coco(dataset: Dataset, folder: Path) -> list[Path]:
     return copies
 
 
-def to_bboxes(xyxy: np.ndarray) -> list[list[float]]:
+def to_bboxes(xyxy: np.ndarray, digits: int = 3) -> list[list[float]]:
     """COCO's left, top, width and height."""
-    return np.hstack([xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2]]).round(3).tolist()
+    return np.hstack([xyxy[:, :2], xyxy[:, 2:] - xyxy[:, :2]]).round(digits).tolist()

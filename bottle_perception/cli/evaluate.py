@@ -1,0 +1,58 @@
+"""Score a model, or any framework's COCO results, with intervals and the reasons for its errors."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from bottle_perception.cli.options import add_dataset, add_detection, add_map, add_out, detector_of
+from bottle_perception.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add, source = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
+    add_dataset(parser, "--truth", required=True, metavar="DATASET")
+    source.add_argument("--predictions", type=Path, metavar="FILE", help="COCO results")
+    source.add_argument("--model", type=Path, metavar="M", help="an Ultralytics .onnx or OpenVINO export")
+    add("--against", type=Path, metavar="M|FILE", help="a second model or results file, for a paired comparison")
+    add("--split", choices=("train", "val", "test", "all"), help="default: test, else val, else all")
+    add_detection(parser)
+    add("--recall", type=float, default=0.9, metavar="R", help="find the threshold that reaches it (default: 0.9)")
+    add_map(parser)
+    add("--groups", type=Path, metavar="CSV", help="columns image, group and perhaps frame")
+    add("--per-image", action="store_true", help="the published stratified bootstrap; too narrow for video")
+    text = "a dataset out of distribution, and its results file if no model is given; repeatable"
+    add("--ood", type=Path, nargs="+", action="append", default=[], metavar=("DATASET", "FILE"), help=text)
+    add("--train", type=Path, metavar="DATASET", help="the model's training data (default: the truth's train split)")
+    add("--no-embeddings", dest="embeddings", action="store_false", help="plot the --ood shift by colours")
+    add_out(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from bottle_perception.evaluation.evaluate import Request, evaluate_model
+    from bottle_perception.files import output_folder, write_json
+    from bottle_perception.reports.evaluation_report import write_evaluation_report
+
+    if any(len(paths) != 1 + bool(args.predictions) for paths in args.ood):
+        raise InputError("--ood takes a dataset, and beside --predictions also that dataset's results file.")
+    source = args.predictions or detector_of(args, args.model)
+    against: Any = args.against
+    request = Request(
+        args.truth,
+        source,
+        detector_of(args, against) if against and against.suffix.lower() != ".json" else against,
+        args.split,
+        args.confidence,
+        args.recall,
+        dict(args.map),
+        args.groups,
+        args.per_image,
+        [(paths[0], paths[-1] if args.predictions else source) for paths in args.ood],
+        args.train,
+        args.embeddings,
+    )
+    result, folder = evaluate_model(request), output_folder(args.out, "evaluate")
+    write_json(folder / "metrics.json", result.metrics)
+    print(write_evaluation_report(folder, result))
+    return 0

@@ -1,0 +1,26 @@
+"""Run a model over images, and write COCO results, a CSV, YOLO labels and drawn images."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from bottle_perception.cli.options import add_detection, add_out, detector_of, next_step
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="an Ultralytics .onnx or OpenVINO export")
+    parser.add_argument("images", type=Path, help="an image, a folder of them, or a dataset")
+    add_detection(parser)
+    parser.add_argument("--no-drawing", dest="draw", action="store_false", help="write no drawn images")
+    add_out(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    from bottle_perception.evaluation.predict import predict
+    from bottle_perception.reports.labelling_reports import write_predict_report
+
+    result = predict(detector_of(args, args.model), args.images, args.out, args.draw)
+    print(write_predict_report(result))
+    print(next_step("evaluate", "--truth", args.images, "--predictions", result.folder / "predictions.json"))
+    return 0

@@ -1,0 +1,168 @@
+"""The `evaluate` verb: everything that is said about one model on one dataset."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bottle_perception.datasets.dataset import SPLITS, Dataset
+from bottle_perception.datasets.formats import read_dataset, read_sound
+from bottle_perception.datasets.prelabels import count_unreviewed
+from bottle_perception.datasets.shapes import class_number
+from bottle_perception.detection.detector import DEFAULT_CONFIDENCE, Detector
+from bottle_perception.errors import InputError
+from bottle_perception.evaluation import metrics, slices, thresholds
+from bottle_perception.evaluation.mistakes import Mistakes, mistakes, size_bias
+from bottle_perception.evaluation.resampling import Draws
+from bottle_perception.evaluation.subsets import Source, Subset, candidates, subset_of
+from bottle_perception.similarity.names import order_by_file
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Request:
+    truth: Path
+    source: Source
+    against: Source | None = None
+    split: str | None = None  # By default `test`, else `val`, else all.
+    confidence: float = DEFAULT_CONFIDENCE
+    recall: float = 0.9
+    renames: Mapping[str, str] = field(default_factory=dict)
+    groups: Path | None = None
+    per_image: bool = False  # The published bootstrap.
+    others: Sequence[tuple[Path, Source]] = ()  # Datasets out of distribution.
+    training: Path | None = None
+    embeddings: bool = True
+
+
+class Evaluation(NamedTuple):
+    subset: Subset
+    mistakes: Mistakes
+    metrics: dict[str, Any]
+
+
+def evaluate_model(request: Request) -> Evaluation:
+    if not (0 <= request.confidence <= 1 and 0 < request.recall <= 1):
+        raise InputError("--conf and --recall are shares, from 0 to 1.")
+    renames = {old.strip().casefold(): new.strip() for old, new in request.renames.items()}
+    dataset, confidence = _read_truth(request.truth, renames), request.confidence
+    split, main, validation = _load(request, dataset, renames)
+    judged, names = main.judged, dataset.names
+    unreviewed = count_unreviewed(main.dataset.samples, request.truth)
+    draws, unit = (
+        (_per_image(main), "images, stratified") if request.per_image else (Draws.of(main.groups[0]), main.groups[1])
+    )
+    chosen = thresholds.choose_thresholds((validation or main).judged, request.recall)
+    tuned = chosen["best_f1"] if validation else None
+    others = {path.stem if path.is_file() else path.name: _other(path, by, renames) for path, by in request.others}
+    parts = [
+        (split, main),
+        *([("val", validation)] if validation and split != "val" else []),
+        *slices.inner_slices(main),
+    ]
+    training = read_dataset(request.training).samples if request.training else dataset.samples
+    training = [s for s in training if s.split == "train" and (request.training or split in ("val", "test"))]
+    wrong = mistakes(judged, confidence, len(names))
+    result = {
+        "format_version": FORMAT_VERSION,
+        **metrics.evaluate(judged, confidence, draws),
+        "truth": str(dataset.root),
+        "source": _described(request.source),
+        "split": split,
+        "resampled": unit,
+        "unlabelled": sum(s.labels is None and split in (s.split, "all") for s in dataset.samples),
+        "model_labelled": max(unreviewed, judged.copied_images()),
+        "classes": [names[key] for key in main.scored],
+        "unscored_classes": [name for key, name in enumerate(names) if key not in main.scored],
+        "coco": metrics.coco_figures(judged),
+        **metrics.breakdown(judged, confidence, names),
+        "errors": {kind: len(rows) for kind, rows in wrong.rows.items()},
+        "confusion": {"classes": [*names, "background"], "counts": wrong.confusion.tolist()},
+        "size_bias": size_bias(judged, confidence),
+        "thresholds": {"chosen_on": "val" if validation else None, "wanted_recall": request.recall, **chosen},
+        "false_alarms": thresholds.false_alarms(judged),
+        "calibration": thresholds.calibration(judged),
+        "slices": [slices.slice_row(name, part, confidence, tuned) for name, part in parts]
+        if len(parts) + len(others) > 1
+        else [],
+        "out_of_distribution": [slices.slice_row(name, part, confidence, tuned) for name, part in others.items()],
+        "by_likeness_to_training": slices.by_nearness(main, training, confidence),
+    }
+    if others:
+        sets = {"training": training, **{name: part.dataset.samples for name, part in [(split, main), *others.items()]}}
+        result["shift"] = {"embeddings": request.embeddings, "points": slices.shift_points(sets, request.embeddings)}
+    if request.against:
+        rival = _load(replace(request, source=request.against, split=split), dataset, renames, validate=False)[1]
+        if rival.scored != main.scored:
+            raise InputError(f"{request.truth}: the two models know different classes of it. Drop some with --map OLD=")
+        gap = metrics.difference(judged, rival.judged, confidence, draws)
+        result["against"] = {
+            "source": _described(request.against),
+            **metrics.evaluate(rival.judged, confidence),
+            "difference": gap,
+        }
+    return Evaluation(main, wrong, result)
+
+
+def _read_truth(path: Path, renames: Mapping[str, str]) -> Dataset:
+    dataset = read_sound(path)
+    if not renames.keys() & {name.casefold() for name in dataset.names}:
+        return dataset
+    names: list[str] = []
+    wanted = {old: renames.get(old.casefold(), old) for old in dataset.names}
+    renamed = dataset.renamed({old: names[class_number(names, new)] for old, new in wanted.items() if new})
+    return replace(renamed, category_ids=dataset.category_ids if len(names) == len(dataset.names) else [])
+
+
+def _rows(dataset: Dataset, split: str) -> list[int]:
+    rows = {s.image: row for row, s in enumerate(dataset.samples) if s.labels is not None and split in (s.split, "all")}
+    return list(rows.values())
+
+
+def _load(
+    request: Request, dataset: Dataset, renames: Mapping[str, str], validate: bool = True
+) -> tuple[str, Subset, Subset | None]:
+    """The split that is scored, and validation if there is some."""
+    present = [split for split in reversed(SPLITS) if _rows(dataset, split)]
+    found = candidates(request.source, dataset, [], renames)
+    # A file may cover only some splits, and the others are not its misses.
+    covered = [split for split in present if any(found.boxes[row] for row in _rows(dataset, split))] or present
+    split = request.split or next((split for split in covered if len(present) > 1 or split == "val"), "all")
+    if not (rows := _rows(dataset, split)):
+        raise InputError(
+            f"{request.truth}: has no labelled image in `{split}`. Pre-labels are no labels until submitted."
+        )
+    held = _rows(dataset, "val") if validate and "val" in covered and split != "all" else []
+    if isinstance(request.source, Detector):
+        found = candidates(request.source, dataset, sorted({*rows, *held}), renames)
+    order = order_by_file(request.groups, dataset) if request.groups else None
+    main = subset_of(dataset, found, rows, renames, order)
+    return (
+        split,
+        main,
+        None if not held else main if split == "val" else subset_of(dataset, found, held, renames, order),
+    )
+
+
+def _other(path: Path, source: Source, renames: Mapping[str, str]) -> Subset:
+    dataset = _read_truth(path, renames)
+    subset = _load(Request(path, source, split="all"), dataset, renames)[1]
+    count_unreviewed(subset.dataset.samples, path)
+    return subset
+
+
+def _per_image(subset: Subset) -> Draws:
+    """The strata are those of `sample`, or else the number of true boxes."""
+    facts, count = slices.sampling_facts(subset), len(subset.found)
+    boxes = np.bincount(subset.judged.truth.image, minlength=count).clip(0, 4)
+    strata = np.unique([row["stratum"] for row in facts] if facts else boxes, return_inverse=True)[1]
+    return Draws.of(np.arange(count), strata=strata)
+
+
+def _described(source: Source) -> dict[str, object]:
+    return source.describe() if isinstance(source, Detector) else {"path": str(source.absolute())}

@@ -1,0 +1,48 @@
+"""Bootstrap draws, and the intervals that they give."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+DRAWS = 2000
+SEED = 42
+MOST_GROUPS = 10_000  # More are bundled at random, which leaves the interval as it is.
+MOST_BLOCKS = 20
+FEW_GROUPS = 10
+
+
+class Draws(NamedTuple):
+    group: np.ndarray  # Each image's.
+    counts: np.ndarray  # How often each group (rows) was taken in each draw (columns).
+    widen: bool
+
+    @classmethod
+    def of(cls, groups: np.ndarray, draws: int = DRAWS, strata: np.ndarray | None = None) -> Draws:
+        """Whole groups, with replacement. With `strata`, each group is one image, and each stratum keeps its size."""
+        rng, group = np.random.default_rng(SEED), np.unique(groups, return_inverse=True)[1]
+        count = int(group.max(initial=0)) + 1
+        if count > MOST_GROUPS and strata is None:
+            group, count = rng.permutation(count)[group] % MOST_GROUPS, MOST_GROUPS
+        layers = np.zeros(count, int) if strata is None else strata
+        members = np.argsort(layers, kind="stable")
+        starts, sizes = layers[members].searchsorted(layers), np.bincount(layers)[layers]
+        taken = (members[starts + (rng.random(count) * sizes).astype(int)] for _ in range(draws * (count > 1)))
+        counts = np.array([np.bincount(row, minlength=count) for row in taken], np.float32).reshape(-1, count)
+        return cls(group, np.ascontiguousarray(counts.T), widen=strata is None)
+
+    def interval(self, values: np.ndarray) -> list[float] | None:
+        """95%. Plain percentiles are too narrow for few groups, so these lie as far out as Student's t would."""
+        from scipy.special import ndtr, stdtrit
+
+        count, values = len(self.counts), values[~np.isnan(values)]
+        if not len(values):
+            return None
+        tail = ndtr(stdtrit(count - 1, 0.025) * (count / (count - 1)) ** 0.5) if self.widen else 0.025
+        return np.quantile(values, (tail, 1 - tail)).tolist()
+
+
+def time_blocks(images: int) -> np.ndarray:
+    """Groups for frames in order. Long blocks hold more of what neighbours share, and few make a rough interval."""
+    return np.arange(images) * min(round(images**0.5), MOST_BLOCKS) // max(images, 1)

@@ -1,0 +1,82 @@
+"""Scores for parts of the data: splits, other places, blind frames, and by nearness to the training images."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bottle_perception.boxes import paired_iou
+from bottle_perception.datasets.dataset import Sample
+from bottle_perception.datasets.locating import plain_stem
+from bottle_perception.evaluation.metrics import evaluate
+from bottle_perception.evaluation.resampling import Draws
+from bottle_perception.evaluation.subsets import Subset
+from bottle_perception.files import nearby, read_csv
+from bottle_perception.similarity.embeddings import embeddings
+from bottle_perception.similarity.fingerprints import NEAR, unit
+from bottle_perception.similarity.neighbours import Finder
+from bottle_perception.similarity.survey import looks_of, survey
+
+MOST_FOLDERS = 12
+LIKENESS_EDGES = (0.3, 0.5, 0.7, NEAR)
+PLOTTED = 120  # Images of each subset.
+
+
+def slice_row(name: str, subset: Subset, confidence: float, tuned: float | None) -> dict[str, Any]:
+    """`tuned` is the threshold that validation chose."""
+    row = {"name": name, **evaluate(subset.judged, confidence, Draws.of(subset.groups[0]))}
+    overlap = paired_iou(*subset.judged.matched(confidence))
+    at_tuned = None if tuned is None else {k: evaluate(subset.judged, tuned)[k] for k in ("precision", "recall", "f1")}
+    return {**row, "mean_iou": float(overlap.mean()) if len(overlap) else None, "at_validation_threshold": at_tuned}
+
+
+def sampling_facts(subset: Subset) -> list[dict[str, str]] | None:
+    """Each image's row of the `sample.csv` that it came from."""
+    if not (file := nearby(subset.dataset.root, "sample.csv")):
+        return None
+    rows = {plain_stem(Path(row["image"]).stem): row for _, row in read_csv(file, ("image", "stratum", "blind"))}
+    facts = [rows.get(plain_stem(sample.image.stem), {}) for sample in subset.dataset.samples]
+    return facts if all(facts) else None
+
+
+def inner_slices(subset: Subset) -> Iterator[tuple[str, Subset]]:
+    """By folder, and blind beside pre-labelled."""
+    blind = ["blind" if row["blind"].lower() == "true" else "pre-labelled" for row in sampling_facts(subset) or ()]
+    for labels in (np.array([sample.prefix.rstrip("_") for sample in subset.dataset.samples]), np.array(blind)):
+        if 1 < len(names := np.unique(labels)) <= MOST_FOLDERS:
+            yield from ((str(name) or "top folder", subset.part(np.flatnonzero(labels == name))) for name in names)
+
+
+def by_nearness(subset: Subset, training: Sequence[Sample], confidence: float) -> list[dict[str, Any]]:
+    """Scores by each image's likeness to its closest training image."""
+    if subset.looks is None or not training:
+        return []
+    known = survey([sample.image for sample in training]).looks
+    known, count = known[known["size"][:, 0] > 0], len(subset.looks)
+    pairs = Finder(np.concatenate([subset.looks, known])).closest(np.arange(count), count + np.arange(len(known)))
+    bins, edges, rows = np.searchsorted(LIKENESS_EDGES, pairs.likeness, "right"), (0, *LIKENESS_EDGES, 1), []
+    for number in np.unique(bins).tolist():
+        figures = evaluate(subset.part(pairs.first[bins == number]).judged, confidence)
+        kept = {key: figures[key] for key in ("images", "map50", "map50_95", "precision", "recall")}
+        rows.append({"likeness_from": edges[number], "likeness_to": edges[number + 1], **kept})
+    return rows
+
+
+def shift_points(sets: Mapping[str, Sequence[Sample]], embed: bool) -> dict[str, list[list[float]]]:
+    """Some images of each set on the first two principal axes of their embeddings, or else of their colours."""
+    chosen = {
+        name: [s.image for s in samples[:: -(-len(samples) // PLOTTED)] if s.image.exists()]
+        for name, samples in sets.items()
+        if samples
+    }
+    images = [image for part in chosen.values() for image in part]
+    if len(images) < 3:
+        return {}
+    looks = looks_of(images)
+    vectors = embeddings(images, looks["digest"]) if embed else unit(looks["colour"])
+    left, sizes, _ = np.linalg.svd(vectors - vectors.mean(axis=0), full_matrices=False)
+    parts = np.split((left[:, :2] * sizes[:2]).astype(float).round(4), np.cumsum([*map(len, chosen.values())])[:-1])
+    return {name: part.tolist() for name, part in zip(chosen, parts, strict=True)}

@@ -1,0 +1,80 @@
+"""Images with their truth and a model's boxes, ready to be scored in any slice."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from bottle_perception.boxes import Boxes
+from bottle_perception.datasets.dataset import NO_BOXES, Dataset, Sample
+from bottle_perception.detection.detector import Detector
+from bottle_perception.evaluation.grouping import group_images
+from bottle_perception.evaluation.matching import Judged, Truth, judge
+from bottle_perception.evaluation.predictions import Predictions, detect_some, in_truths_classes, read_results, size_of
+from bottle_perception.similarity.names import Order
+from bottle_perception.similarity.survey import survey
+
+Source = Detector | Path  # A model, or a file of COCO results.
+
+
+@dataclass(frozen=True)
+class Subset:
+    dataset: Dataset  # Its samples all have labels, and know their size.
+    found: list[Boxes]  # In pixels, and in the dataset's classes.
+    scored: list[int]  # The classes that count.
+    order: Order | None = None  # From a groups file.
+
+    def part(self, rows: Sequence[int] | np.ndarray) -> Subset:
+        order = self.order and Order(self.order.recording[rows], self.order.frame[rows])
+        samples = [self.dataset.samples[row] for row in rows]
+        return Subset(self.dataset.having(samples), [self.found[row] for row in rows], self.scored, order)
+
+    @cached_property
+    def judged(self) -> Judged:
+        samples = self.dataset.samples
+        if len(self.scored) < len(self.dataset.names):
+            samples = [s.keeping(np.isin((s.labels or NO_BOXES).classes, self.scored)) for s in samples]
+        labels, crowds = [_in_pixels(s.labels, s) for s in samples], [_in_pixels(s.crowds, s) for s in samples]
+        return judge(self.found, Truth.of(labels, crowds, [sample.areas for sample in samples]))
+
+    @cached_property
+    def looks(self) -> np.ndarray | None:
+        """None unless every image is there."""
+        looks, problems = survey([sample.image for sample in self.dataset.samples])
+        return None if problems else looks
+
+    @cached_property
+    def groups(self) -> tuple[np.ndarray, str]:
+        return group_images([sample.name for sample in self.dataset.samples], self.looks, self.order)
+
+
+def candidates(source: Source, dataset: Dataset, rows: Sequence[int], renames: Mapping[str, str]) -> Predictions:
+    """For each of the dataset's images, in pixels. A model sees only `rows`."""
+    if isinstance(source, Path):
+        return read_results(source, dataset, renames)
+    found = detect_some(source, dataset, rows, renames)
+    pairs = zip(found.boxes, dataset.samples, strict=True)
+    return found._replace(
+        boxes=[_in_pixels(boxes, s._replace(size=size_of(s))) if boxes else boxes for boxes, s in pairs]
+    )
+
+
+def subset_of(
+    dataset: Dataset, found: Predictions, rows: Sequence[int], renames: Mapping[str, str], order: Order | None = None
+) -> Subset:
+    # pycocotools settles ties between images by their ids.
+    if all(isinstance(dataset.samples[row].key, int) for row in rows):
+        rows = sorted(rows, key=lambda row: int(dataset.samples[row].key or 0))
+    part = Subset(dataset, *in_truths_classes(found, dataset, renames), order).part(rows)
+    return replace(part, dataset=dataset.having(s._replace(size=size_of(s)) for s in part.dataset.samples))
+
+
+def _in_pixels(shares: Boxes | None, sample: Sample) -> Boxes:
+    if not shares or not sample.size:
+        return NO_BOXES
+    # Rounding gives whole pixels back exactly, and so decides an IoU of exactly 0.5 as COCO does.
+    return replace(shares, xyxy=(shares.xyxy * (sample.size * 2)).round(9))

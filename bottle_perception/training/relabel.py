@@ -1,0 +1,60 @@
+"""DUO's relabelling: train on the labels, predict every image, train on that, and predict again."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from bottle_perception.datasets.dataset import Dataset
+from bottle_perception.datasets.formats import output_beside
+from bottle_perception.datasets.handover import write_handover
+from bottle_perception.datasets.yolo.writer import write_yolo
+from bottle_perception.detection.detector import DEFAULT_CONFIDENCE, Detector
+from bottle_perception.detection.workers import lossless_workers
+from bottle_perception.errors import InputError
+from bottle_perception.evaluation.predictions import detect_all
+from bottle_perception.similarity.survey import looks_of
+from bottle_perception.training.export import export
+from bottle_perception.training.train import DEFAULT_MODEL, RECIPE, prepare, train_on
+
+ROUNDS = 2
+
+
+def relabel(
+    source: Dataset,
+    out: Path | None = None,
+    model: str = DEFAULT_MODEL,
+    settings: Mapping[str, Any] | None = None,
+    confidence: float = DEFAULT_CONFIDENCE,
+) -> tuple[Path, Dataset]:
+    """Write the coarse labels as a YOLO dataset, marked as model-labelled. Each round's model stays beside it."""
+    if not 0 < confidence < 1:
+        raise InputError("--conf is a share, between 0 and 1.")
+    looks_of([sample.image for sample in source.samples])  # A bad image must show now, not after the training.
+    prepare(_for_training(source), model, settings)
+    folder, current = output_beside([source], out, "relabel"), source
+    size = -(-int({**RECIPE, **(settings or {})}["imgsz"]) // 32) * 32
+    for number in range(1, ROUNDS + 1):
+        place = folder / f"round{number}"
+        best = train_on(_for_training(current), place, model, settings)
+        detector = Detector(export(best, place / "export", size), confidence, workers=lossless_workers())
+        found = zip(source.samples, detect_all(detector, source.samples), strict=True)
+        current = source.having(
+            sample._replace(labels=boxes.above(confidence), lines=(), areas=None, model_labelled=True)
+            for sample, (boxes, _) in found
+        )
+        if not any(sample.labels for sample in current.samples if sample.split != "test"):
+            raise InputError(
+                f"{best}: finds nothing at a confidence of {confidence}. Train for longer, or lower --conf."
+            )
+    write_handover(current, write_yolo(current, folder), folder)
+    return folder, current
+
+
+def _for_training(dataset: Dataset) -> Dataset:
+    """No score is reported, so a dataset without validation may stop its training by its own images."""
+    if any(sample.split == "val" and sample.labels for sample in dataset.samples):
+        return dataset
+    labelled = [sample for sample in dataset.samples if sample.labels and sample.split == "train"]
+    return dataset.having([*dataset.samples, *(sample._replace(split="val") for sample in labelled[::5])])
