@@ -19,11 +19,13 @@
   <exec_depend>std_msgs</exec_depend>
   <exec_depend>vision_msgs</exec_depend>
 
-  <!-- From pip, by requirements/run.txt: onnx, onnxruntime, openvino, rosbags, backports.zstd, threadpoolctl. -->
+  <!-- From pip, by requirements/run.txt: faiss-cpu, onnx, onnxruntime, openvino, rosbags, backports.zstd, threadpoolctl. -->
   <exec_depend>python3-jinja2</exec_depend>
   <exec_depend>python3-lz4</exec_depend>
   <exec_depend>python3-numpy</exec_depend>
   <exec_depend>python3-opencv</exec_depend>
+  <exec_depend>python3-pil</exec_depend>
+  <exec_depend>python3-scipy</exec_depend>
   <exec_depend>python3-tqdm</exec_depend>
   <exec_depend>python3-yaml</exec_depend>
 

@@ -14,7 +14,7 @@ from bottle_perception.errors import InputError
 from bottle_perception.files import cache_folder, output_folder, read_json, walk, write_whole
 
 if TYPE_CHECKING:
-    from bottle_perception.detection.detector import Detector
+    from bottle_perception.curation.auditing.audit import Model
 
 FILES = ("audit.json", "report.html")
 SETTLED_NS = 2 * 10**9  # Some file systems keep time no finer, so a newer file could change again unseen.
@@ -49,7 +49,7 @@ def audit_folder(dataset: Path, out: Path | None = None, pictures: int = 8, mode
     from bottle_perception.reports.audit_report import write_audit_report
 
     data = read_dataset(dataset)
-    result = audit(data, _detector(model) if model else None)
+    result = audit(data, _model(model) if model else None)
     folder = output_folder(out, "audit")
     result.write(folder)
     audited = Audited(folder, write_audit_report(folder, result, pictures), result.severities["error"], result.remedy)
@@ -63,11 +63,13 @@ def audit_folder(dataset: Path, out: Path | None = None, pictures: int = 8, mode
     return audited
 
 
-def _detector(model: Path) -> Detector:
+def _model(path: Path) -> Model:
     from bottle_perception.detection.detector import Detector
     from bottle_perception.detection.workers import lossless_workers
+    from bottle_perception.evaluation.predictions import detect_some, in_truths_classes
 
-    return Detector(model, workers=lossless_workers())
+    detector = Detector(path, workers=lossless_workers())
+    return lambda dataset, rows: in_truths_classes(detect_some(detector, dataset, rows, {}), dataset, {})
 
 
 def _state(folders: list[Path], *settings: object) -> str | None:

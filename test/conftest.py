@@ -61,3 +61,20 @@ def ultralytics():
         return import_ultralytics()
     except InputError as error:
         pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def drive_images(drive, tmp_path_factory):
+    """The drive as a YOLO dataset of lossless images."""
+    import shutil
+
+    import cv2
+
+    from bottle_perception import open_recording
+
+    folder = tmp_path_factory.mktemp("drive_images")
+    shutil.copytree(drive / "labels", folder / "labels")
+    (folder / "images").mkdir()
+    for frame in open_recording(drive / "demo.bag").frames():
+        cv2.imwrite(str(folder / "images" / f"frame_{frame.number:06d}.bmp"), frame.read().rgb()[..., ::-1])
+    return folder

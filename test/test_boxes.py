@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from bottle_perception.boxes import Boxes, iou, match, to_centred, to_corners
+from bottle_perception import boxes
+from bottle_perception.boxes import iou, overlaps, to_centred, to_corners
 
 
 def test_iou_agrees_with_pycocotools():
@@ -22,7 +23,10 @@ def test_centres_and_corners_round_trip():
     np.testing.assert_allclose(to_centred(to_corners(centred)), centred)
 
 
-def test_the_better_score_takes_the_truth_and_classes_never_mix():
-    truth = Boxes.of([[0, 0, 10, 10]])
-    found = Boxes.of([[0, 0, 10, 10], [0, 0, 10, 7], [0, 0, 10, 10]], [0.5, 0.9, 1.0], [0, 0, 1])
-    assert match(found, truth, np.array([0.5, 0.8])).tolist() == [[-1, 0, -1], [0, -1, -1]]
+def test_overlaps_in_batches_are_those_of_each_image(monkeypatch):
+    monkeypatch.setattr(boxes, "PAIRS_AT_ONCE", 50)
+    rng = np.random.default_rng(2)
+    first, second = (np.sort(rng.random((count, 2, 2)), axis=1).reshape(-1, 4) for count in (90, 70))
+    ours, theirs = rng.integers(0, 12, 90), np.sort(rng.integers(0, 12, 70))
+    expected = np.argwhere((iou(first, second) >= 0.2) & (ours[:, None] == theirs))
+    assert np.transpose(overlaps(first, ours, second, theirs, 0.2)[:2]).tolist() == expected.tolist() != []

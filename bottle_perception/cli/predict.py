@@ -22,5 +22,6 @@ def run(args: argparse.Namespace) -> int:
 
     result = predict(detector_of(args, args.model), args.images, args.out, args.draw)
     print(write_predict_report(result))
-    print(next_step("evaluate", "--truth", args.images, "--predictions", result.folder / "predictions.json"))
+    if result.has_truth:
+        print(next_step("evaluate", "--truth", args.images, "--predictions", result.folder / "predictions.json"))
     return 0

@@ -31,6 +31,7 @@ class Predicted(NamedTuple):
     folder: Path
     dataset: Dataset  # With the model's confident boxes for labels.
     summary: dict[str, Any]
+    has_truth: bool
 
 
 def predict(detector: Detector, images: Path, out: Path | None = None, draw: bool = True) -> Predicted:
@@ -64,7 +65,7 @@ def predict(detector: Detector, images: Path, out: Path | None = None, draw: boo
     counts = {"images": len(samples), "detections": len(result.boxes()[0])}
     summary = {"format_version": FORMAT_VERSION, **counts, **detector.describe()}
     write_json(folder / SIDECAR, summary)
-    return Predicted(folder, result, summary)
+    return Predicted(folder, result, summary, any(sample.labels for sample in source.samples))
 
 
 def _rows(dataset: Dataset) -> Iterator[list[object]]:

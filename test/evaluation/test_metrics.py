@@ -2,89 +2,121 @@ import numpy as np
 import pytest
 
 from bottle_perception import Boxes, InputError
-from bottle_perception.evaluation.matching import judge, pair_classes
-from bottle_perception.evaluation.metrics import SEED, evaluate, time_blocks
+from bottle_perception.evaluation.grouping import group_images
+from bottle_perception.evaluation.matching import Truth, judge, pair_classes
+from bottle_perception.evaluation.metrics import difference, evaluate, headlines
+from bottle_perception.evaluation.mistakes import mistakes, size_bias
+from bottle_perception.evaluation.resampling import Draws, time_blocks
+from bottle_perception.evaluation.thresholds import calibration, choose_thresholds, false_alarms
+
+
+def row_of(count):
+    return np.array([[0, 0, 10, 10]]) + 20 * np.arange(count)[:, None] * (1, 0, 1, 0)
 
 
 def random_images(seed, count=25):
-    """Whole-pixel boxes and two-digit scores, so that ties are common. Class 2 has no truth."""
     rng = np.random.default_rng(seed)
-    images = []
-    for _ in range(count):
-        corners = rng.integers(0, 30, (rng.integers(0, 6), 2))
-        xyxy = np.hstack([corners, corners + rng.integers(6, 20, corners.shape)])
-        truth = Boxes.of(xyxy, classes=rng.integers(0, 2, len(xyxy)))
-        size = 250 if rng.random() < 0.05 else rng.integers(0, 12)
-        source = truth[rng.integers(0, len(truth), size)] if len(truth) else Boxes.of([[0, 0, 9, 9]] * size)
-        classes = np.where(rng.random(size) < 0.85, source.classes, rng.integers(0, 3, size))
-        images.append(
-            (Boxes.of(source.xyxy + rng.integers(-2, 3, (size, 4)), rng.random(size).round(2), classes), truth)
+    truth = [Boxes.of(row_of(n), classes=rng.integers(0, 2, n)) for n in rng.integers(0, 5, count)]
+    picks = [boxes[rng.integers(0, max(len(boxes), 1), 2 * len(boxes))] for boxes in truth]
+    return [Boxes.of(p.xyxy + rng.normal(0, 1.2, p.xyxy.shape), rng.random(len(p)), p.classes) for p in picks], truth
+
+
+@pytest.mark.parametrize("groups", [time_blocks(25), np.arange(25)])
+def test_each_draw_is_the_score_of_really_repeating_its_images(groups):
+    (found, truth), draws = random_images(3), Draws.of(groups, 40)
+    drawn = headlines(judge(found, Truth.of(truth)), 0.25, draws)
+    for draw, counts in enumerate(draws.counts.T.astype(int)):
+        rows = np.repeat(range(25), counts[groups])
+        real = evaluate(judge([found[n] for n in rows], Truth.of([truth[n] for n in rows])), 0.25)
+        assert {name: values[draw] for name, values in drawn.items()} == pytest.approx(
+            {n: real[n] for n in drawn}, abs=1e-6
         )
-    return images
 
 
-def coco_figures(images):
-    coco, cocoeval = pytest.importorskip("pycocotools.coco"), pytest.importorskip("pycocotools.cocoeval")
-    sets = []
-    for side in (1, 0):
-        entries = [
-            {
-                "image_id": number,
-                "category_id": key,
-                "bbox": [x1, y1, x2 - x1, y2 - y1],
-                "score": score,
-                "area": 1,
-                "iscrowd": 0,
-            }
-            for number, pair in enumerate(images)
-            for (x1, y1, x2, y2), score, key in zip(pair[side].xyxy, pair[side].scores, pair[side].classes, strict=True)
-        ]
-        sets.append(coco.COCO())
-        sets[-1].dataset = {
-            "images": [{"id": number} for number in range(len(images))],
-            "categories": [{"id": key} for key in range(3)],
-            "annotations": [{**entry, "id": key} for key, entry in enumerate(entries, 1)],
-        }
-        sets[-1].createIndex()
-    run = cocoeval.COCOeval(*sets, "bbox")
-    run.evaluate()
-    run.accumulate()
-    run.summarize()
-    return run.stats[1], run.stats[0]
+def test_stratified_draws_keep_each_stratums_size():
+    strata = np.array([2, 0, 2, 2, 0, 1])
+    counts = Draws.of(np.arange(6), 50, strata).counts
+    assert {tuple(np.bincount(strata, column)) for column in counts.T} == {(2, 1, 3)}
+    assert counts.max() > 1
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_ap_agrees_with_pycocotools(seed):
-    images = random_images(seed)
-    metrics = evaluate([judge(*pair) for pair in images], 0.25, draws=0)
-    assert (metrics["map50"], metrics["map50_95"]) == pytest.approx(coco_figures(images), abs=1e-9)
+def test_few_groups_give_the_width_of_students_t():
+    values = np.random.default_rng(0).normal(size=10)
+    draws = Draws.of(np.arange(10), 20_000)
+    low, high = draws.interval(values @ draws.counts / 10)
+    assert high - low == pytest.approx(2 * 2.262 * values.std(ddof=1) / 10**0.5, rel=0.08)
 
 
-def test_intervals_are_those_of_really_resampling_the_groups():
-    rng = np.random.default_rng(0)
-    images = [
-        judge(Boxes.of(found.xyxy, rng.random(len(found)), found.classes), truth) for found, truth in random_images(3)
+def test_a_paired_interval_sees_a_gain_that_the_two_intervals_hide():
+    found, truth = random_images(1, 60)
+    better = [
+        Boxes(f.xyxy * 0.9 + t.xyxy[(f.xyxy[:, 0] / 20).round().astype(int)] * 0.1, f.scores, f.classes)
+        for f, t in zip(found, truth, strict=True)
     ]
-    groups = time_blocks(len(images))
-    repeats = np.random.default_rng(SEED).multinomial(5, np.full(5, 0.2), 30)
-    draws = [evaluate([images[n] for n in np.repeat(range(25), counts[groups])], 0.25, draws=0) for counts in repeats]
-    for name, interval in evaluate(images, 0.25, groups, draws=30)["intervals"].items():
-        assert interval == pytest.approx(np.percentile([draw[name] for draw in draws], (2.5, 97.5)))
+    ours, theirs, draws = judge(better, Truth.of(truth)), judge(found, Truth.of(truth)), Draws.of(np.arange(60))
+    assert (
+        evaluate(ours, 0.25, draws)["intervals"]["map50_95"][0]
+        < evaluate(theirs, 0.25, draws)["intervals"]["map50_95"][1]
+    )
+    assert difference(ours, theirs, 0.25, draws)["intervals"]["map50_95"][0] > 0
 
 
-def test_the_operating_point():
-    truth = Boxes.of([[0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10]])
-    found = Boxes.of([[0, 0, 10, 10], [0, 0, 10, 9], [20, 0, 30, 10]], [0.9, 0.25, 0.2])
-    metrics = evaluate([judge(found, truth)], 0.25)
-    assert [metrics[key] for key in ("true_positives", "false_positives", "misses")] == [1, 1, 2]
-    assert (metrics["precision"], metrics["recall"]) == pytest.approx((1 / 2, 1 / 3))
-    assert metrics["intervals"]["recall"] is None
+@pytest.fixture
+def one_of_each():
+    """A hit, a duplicate, a wrong class, a misplaced box, a box on nothing, a box on a crowd, and two misses."""
+    xyxy = [
+        [0, 0, 10, 10],
+        [0, 0, 10, 9],
+        [20, 0, 30, 10],
+        [46, 0, 56, 10],
+        [0, 50, 9, 59],
+        [0, 90, 5, 95],
+        [60, 0, 70, 10],
+    ]
+    found = Boxes.of(xyxy, [0.9, 0.8, 0.7, 0.6, 0.5, 0.5, 0.1], [0, 0, 1, 0, 0, 0, 0])
+    truth = Truth.of([Boxes.of(row_of(5)), Boxes.of()], [Boxes.of([0, 80, 50, 99]), Boxes.of()])
+    return judge([found, Boxes.of(row_of(2), [0.06, 0.2])], truth)
 
 
-@pytest.mark.parametrize("images", [[], [judge(Boxes.of(), Boxes.of())] * 4])
+def test_the_operating_point_and_its_kinds_of_error(one_of_each):
+    metrics, wrong = evaluate(one_of_each, 0.25), mistakes(one_of_each, 0.25, 2)
+    assert [metrics[key] for key in ("true_positives", "false_positives", "misses", "f1")] == [1, 4, 4, 0.2]
+    expected = {"missed": [3, 4], "background": [4], "misplaced": [3], "wrong_class": [2], "duplicate": [1]}
+    assert {kind: rows.tolist() for kind, rows in wrong.rows.items()} == expected
+    assert wrong.confusion.tolist() == [[1, 1, 3], [0, 0, 0], [3, 0, 0]]
+
+
+def test_thresholds_alarms_and_calibration(one_of_each):
+    assert choose_thresholds(one_of_each, 0.4) == {"best_f1": 0.9, "for_recall": 0.1}
+    assert choose_thresholds(one_of_each, 0.5)["for_recall"] is None
+    assert [row["boxes"] for row in false_alarms(one_of_each)][:4] == [2, 1, 1, 0]
+    assert calibration(one_of_each)["error"] == pytest.approx((0.1 + 0.8 + 0.7 + 0.6 + 0.5 + 0.2 + 0.9 + 0.06) / 8)
+
+
+def test_a_steady_bias_explains_a_low_map50_95():
+    judged = judge([Boxes.of(np.add(row_of(30), (-2, 0, 2, 0)))], Truth.of([Boxes.of(row_of(30))]))
+    bias = size_bias(judged, 0.25)
+    assert (evaluate(judged, 0.25)["map50_95"], bias["width"], bias["map50_95_without"]) == pytest.approx((0.5, 1.4, 1))
+    assert bias["steady"]
+
+
+@pytest.mark.parametrize("images", [[], [Boxes.of()] * 4])
 def test_nothing_to_measure_is_no_score(images):
-    metrics = evaluate(images, 0.25, time_blocks(len(images)))
+    metrics = evaluate(judge(images, Truth.of(images)), 0.25, Draws.of(time_blocks(len(images))))
     assert [metrics[key] for key in ("map50", "map50_95", "precision", "recall")] == [None] * 4
+
+
+@pytest.mark.parametrize(
+    ("names", "count", "unit"),
+    [
+        ([f"v{n // 10}_mp4-{n}" for n in range(120)], 12, "sequences"),
+        ([f"v{n // 50}_mp4-{n}" for n in range(100)], 10, "time blocks"),
+        ([f"photo{n}" for n in range(100)], 100, "images"),
+    ],
+)
+def test_groups_without_images(names, count, unit):
+    groups, found_unit = group_images(names, None, None)
+    assert (np.count_nonzero(np.diff(groups)) + 1, len(set(groups)), found_unit) == (count, count, unit)
 
 
 def test_classes_pair_by_name_or_as_the_only_ones():

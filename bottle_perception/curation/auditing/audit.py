@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bottle_perception.boxes import Boxes
 from bottle_perception.curation.auditing.box_checks import box_finding, check_boxes
 from bottle_perception.curation.auditing.copy_checks import check_copies, sides_of
 from bottle_perception.curation.auditing.frame_suspects import frame_suspects
@@ -18,16 +19,15 @@ from bottle_perception.curation.auditing.swaps import Swap, find_swaps
 from bottle_perception.curation.statistics import split_table
 from bottle_perception.datasets.dataset import Dataset
 from bottle_perception.datasets.findings import KINDS, SEVERITIES, Finding
-from bottle_perception.evaluation.predictions import detect_some, in_truths_classes
 from bottle_perception.files import write_json
 from bottle_perception.similarity.names import Order, order_by_names
 from bottle_perception.similarity.neighbours import Finder
 from bottle_perception.similarity.survey import survey
 
-if TYPE_CHECKING:
-    from bottle_perception.detection.detector import Detector
-
 FORMAT_VERSION = 1
+
+# Gives candidates for some of a dataset's images, in shares and in its classes, and the classes that it knows.
+Model = Callable[[Dataset, list[int]], tuple[list[Boxes], list[int]]]
 
 
 class Audit(NamedTuple):
@@ -100,8 +100,8 @@ class Audit(NamedTuple):
         }
 
 
-def audit(dataset: Dataset, detector: Detector | None = None, suspect: bool = True) -> Audit:
-    """A `detector` adds its own suspects. Without `suspect` there are none."""
+def audit(dataset: Dataset, model: Model | None = None, suspect: bool = True) -> Audit:
+    """A `model` adds its own suspects. Without `suspect` there are none."""
     seen = survey([sample.image for sample in dataset.samples])
     finder, side = Finder(seen.looks), sides_of(dataset, seen.looks["size"][:, 0] > 0)
     order = order_by_names([sample.name for sample in dataset.samples], seen.looks)
@@ -112,7 +112,7 @@ def audit(dataset: Dataset, detector: Detector | None = None, suspect: bool = Tr
         *check_copies(dataset, finder, side, order),
         *_check_splits(dataset),
     ]
-    suspects, swaps = _suspicions(dataset, seen.looks, order, detector) if suspect else ([], [])
+    suspects, swaps = _suspicions(dataset, seen.looks, order, model) if suspect else ([], [])
     for swap in swaps:
         mapping = ", ".join(
             f"{dataset.names[old]} looks like {dataset.names[new]}" for old, new in swap.mapping.items()
@@ -124,15 +124,14 @@ def audit(dataset: Dataset, detector: Detector | None = None, suspect: bool = Tr
 
 
 def _suspicions(
-    dataset: Dataset, looks: np.ndarray, order: Order, detector: Detector | None
+    dataset: Dataset, looks: np.ndarray, order: Order, model: Model | None
 ) -> tuple[list[Suspect], list[Swap]]:
     usable = looks["size"][:, 0] > 0
     usable[[f.sample for f in dataset.findings if f.spoils_labels and f.sample is not None]] = False
     usable &= np.array([sample.labels is not None for sample in dataset.samples])
     suspects, found = list(frame_suspects(dataset, looks, order, usable)), None
-    if detector:
-        rows = np.flatnonzero(usable).tolist()
-        found, scored = in_truths_classes(detect_some(detector, dataset, rows, {}), dataset, {})
+    if model:
+        found, scored = model(dataset, np.flatnonzero(usable).tolist())
         suspects += [suspect for suspect in model_suspects(dataset, found, scored) if usable[suspect.sample]]
     return ranked(suspects), find_swaps(dataset, order, usable, found)
 

@@ -99,7 +99,10 @@ def compare(old: Dataset, new: Dataset) -> Difference:
 
 
 def _in_common_classes(old: Dataset, new: Dataset) -> tuple[Dataset, Dataset]:
-    """By name. A version without names takes the other's, by number."""
+    """By name. A version without names takes the other's by number, and two single classes are one."""
+    if len(old.names) == len(new.names) == 1:
+        name = new.names[0] if new.named else old.names[0]
+        return old.renamed({old.names[0]: name}), new.renamed({new.names[0]: name})
     names: list[str] = []
     maps = []
     for ours, theirs in ((old, new), (new, old)):

@@ -1,0 +1,141 @@
+import csv
+import json
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+
+from bottle_perception.datasets.formats import read_sound
+from bottle_perception.files import shipped
+from support.datasets import audited, describe, done, put, run, scene
+from support.runs import rows, summary_of
+
+
+@pytest.fixture(scope="module")
+def sampled(drive, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sampled") / "frames"
+    done("sample", drive / "demo.bag", "--count", 12, "--blind", 0.25, "--out", folder)
+    return folder
+
+
+def test_the_sample_is_spread_and_partly_blind(sampled, plain_run):
+    table, tasks = rows(sampled, "sample"), json.loads((sampled / "tasks.json").read_text())
+    assert len({row["stratum"] for row in table}) >= 3
+    assert np.diff([-1, *(int(row["frame"]) for row in table), 24]).max() <= 6
+    assert [row["blind"] == "True" for row in table] == ["predictions" not in task for task in tasks]
+    assert sum("predictions" not in task for task in tasks) == 3
+    counts = [row["detections"] for row in rows(plain_run.folder, "frames")]
+    assert [row["detections"] for row in table] == [counts[int(row["frame"])] for row in table]
+
+
+def test_a_parked_camera_gives_one_frame(beach, tmp_path):
+    for number in range(8):
+        put(tmp_path / "in", f"frame_{50 + number}", beach, None)
+    assert "near copy" in done("sample", tmp_path / "in", "--out", tmp_path / "out")
+    assert [int(image.stem[6:]) in range(50, 58) for image in (tmp_path / "out/images").iterdir()] == [True]
+
+
+def test_unreviewed_prelabels_are_never_scored(sampled, drive, tmp_path):
+    def replayed(labels):
+        return run("replay", drive / "demo.bag", "--annotations", labels, "--out", tmp_path / "run")
+
+    assert "holds no annotations" in replayed(sampled)[1]
+    zipfile.ZipFile(sampled / "cvat.zip").extractall(tmp_path / "cvat")
+    assert "only a model's pre-labels" in replayed(tmp_path / "cvat")[1]
+    first = min((tmp_path / "cvat/obj_train_data").iterdir())
+    shutil.copy(drive / "labels" / first.name, first)
+    assert "are a model's own boxes" in replayed(tmp_path / "cvat")[1]
+
+
+def test_an_export_goes_back_into_every_verb(sampled, drive, tmp_path):
+    folder = shutil.copytree(sampled, tmp_path / "frames")
+    tasks = json.loads((folder / "tasks.json").read_text())
+    for task in tasks:
+        task.pop("predictions", None)
+        name = task["data"]["image"].rpartition("/")[2].replace(".jpg", ".txt")
+        results = []
+        for line in (drive / "labels" / name).read_text().splitlines():
+            x, y, width, height = (100 * float(value) for value in line.split()[1:])
+            shape = {"x": x - width / 2, "y": y - height / 2, "width": width, "height": height}
+            results.append({"type": "rectanglelabels", "value": {**shape, "rectanglelabels": ["bottle"]}})
+        task["annotations"] = [{"result": results}]
+    (folder / "export.json").write_text(json.dumps(tasks))
+    done("replay", drive / "demo.bag", "--annotations", folder, "--out", tmp_path / "run")
+    assert (summary_of(tmp_path / "run")["metrics"]["images"], audited(folder, tmp_path / "a")["errors"]) == (12, 0)
+    assert "on blind ones" in done(
+        "evaluate",
+        "--truth",
+        folder,
+        "--model",
+        shipped("models", "bottle.onnx"),
+        "--per-image",
+        "--out",
+        tmp_path / "e",
+    )
+    assert "of 9 images changed" in done("diff", folder / "tasks.json", folder / "export.json", "--out", tmp_path / "d")
+
+
+@pytest.fixture
+def versions(tmp_path):
+    """The new version numbers its classes the other way round."""
+    old = ["0 .1 .1 .1 .1", "0 .3 .3 .2 .2", "0 .6 .6 .1 .1", "0 .8 .2 .1 .1"]
+    new = ["1 .1 .1 .1 .1", "1 .3 .3 .1 .2", "0 .6 .6 .1 .1", "1 .2 .8 .1 .1"]
+    put(tmp_path / "old", "train/a", scene(0), "\n".join(old))
+    put(tmp_path / "new", "val/a_jpg.rf.01", scene(0), "\n".join(new))
+    put(tmp_path / "new", "val/b", scene(1), "")
+    return describe(tmp_path / "old"), describe(tmp_path / "new", ["Can", "Bottle"])
+
+
+def test_diff_counts_each_kind(versions, tmp_path):
+    done("diff", *versions, "--out", tmp_path / "d")
+    result = json.loads((tmp_path / "d/diff.json").read_text())
+    assert [
+        result[key] for key in ("added", "removed", "tightened", "class_corrected", "unchanged", "images_only_in_new")
+    ] == [1] * 6
+    assert (result["median_iou"], result["share_under_0_7"]) == pytest.approx((1, 1 / 3))
+    assert result["changes"][2]["iou"] == pytest.approx(0.5)
+
+
+def voted(folder, answers):
+    table = rows(folder, "votes")
+    with (folder / "filled.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file, delimiter=";")
+        writer.writerows([list(table[0]), *([*list(row.values())[:5], *answers[row["kind"]]] for row in table[::-1])])
+    return folder / "filled.csv"
+
+
+def test_the_majority_decides(versions, tmp_path):
+    done("diff", *versions, "--out", tmp_path / "d")
+    answers = {
+        "added": ["Yes", "y", "no"],
+        "removed": ["yes", "", ""],
+        "tightened": ["n", "NO", "1"],
+        "class_corrected": ["TRUE"] * 3,
+    }
+    done("diff", *versions, "--votes", voted(tmp_path / "d", answers), "--out", tmp_path / "e")
+    result = read_sound(tmp_path / "e/dataset")
+    labels = result.samples[0].labels
+    found = {(result.names[key], *xyxy[:2].round(2)) for key, xyxy in zip(labels.classes, labels.xyxy, strict=True)}
+    assert found == {
+        ("bottle", 0.05, 0.05),
+        ("bottle", 0.2, 0.2),
+        ("can", 0.55, 0.55),
+        ("bottle", 0.75, 0.15),
+        ("bottle", 0.15, 0.75),
+    }
+
+    assert (
+        "'maybe' is no vote"
+        in run("diff", *versions, "--votes", voted(tmp_path / "d", {**answers, "added": ["maybe"]}))[1]
+    )
+    (versions[1] / "val/labels/a_jpg.rf.01.txt").write_text("1 .9 .9 .1 .1")
+    assert "not among these changes" in run("diff", *versions, "--votes", voted(tmp_path / "d", answers))[1]
+
+
+def test_a_sheet_holds_fifty_crops(tmp_path):
+    put(tmp_path / "old", "train/a", scene(0), "")
+    put(tmp_path / "new", "train/a", scene(0), "".join(f"0 {n / 60 + 0.05} .5 .01 .1\n" for n in range(51)))
+    done("diff", describe(tmp_path / "old"), describe(tmp_path / "new"), "--out", tmp_path / "d")
+    assert [row["sheet"] for row in rows(tmp_path / "d", "votes")] == ["1"] * 50 + ["2"]
+    assert len(list((tmp_path / "d/sheets").iterdir())) == 2
