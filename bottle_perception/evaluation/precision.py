@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import cv2
 import numpy as np
 from scipy import sparse
 
@@ -14,7 +15,10 @@ from bottle_perception.evaluation.matching import IOU_THRESHOLDS, MOST_BOXES, Ju
 from bottle_perception.parallel import in_batches
 
 RECALL_POINTS = np.linspace(0, 1, 101)
+# Rounding puts some of pycocotools' points just above their hundredth, and a recall of exactly that misses them.
+JUST_ABOVE = RECALL_POINTS > np.arange(101) / 100
 WORKING_CELLS = 1 << 17  # Draws are taken in batches of about this many numbers, which stay in the cache.
+BLOCK = 8
 
 
 def ranked(judged: Judged, class_id: int, most: int = MOST_BOXES) -> np.ndarray:
@@ -34,20 +38,26 @@ def average_precision(judged: Judged, group: np.ndarray | None = None, counts: n
     weights = np.ones((1, 1)) if counts is None else counts
     classes, levels = classes_of(judged), len(IOU_THRESHOLDS)
     result = np.empty((len(classes), levels, weights.shape[1]))
-    halves = np.array_split(np.arange(weights.shape[1]), min(weights.shape[1], 1 + 3 // max(len(classes), 1)) or 1)
+    shares = 2 if len(classes) < 8 else 1  # So that one class also keeps two cores busy.
 
-    def work(batch: Sequence[tuple[int, np.ndarray]]) -> None:
-        place, draws = batch[0]
-        rows, part = ranked(judged, classes[place]), weights.take(draws, axis=1)
+    def work(batch: Sequence[tuple[int, int]]) -> None:
+        place, share = batch[0]
+        rows = ranked(judged, classes[place])
         owners = group[judged.truth.image[judged.wanted & (judged.truth.boxes.classes == classes[place])]]
-        truths = sparse.csr_matrix((np.ones(len(owners), part.dtype), (0 * owners, owners)), (1, len(part))) @ part
-        needed = _hits_needed(truths[0])
-        for level in range(levels):
-            kept = rows[judged.counted[level, rows]]
-            areas = _areas(judged.hit[level, kept], group[judged.image[kept]], part, needed)
-            result[place, level, draws] = np.where(truths[0] > 0, areas, np.nan)
+        present, which = np.unique(np.r_[group[judged.image[rows]], owners], return_inverse=True)
+        part = weights[present]  # Most groups have no box of a given class.
+        truths = np.einsum("g,gd->d", np.bincount(which[len(rows) :], minlength=len(part)).astype(part.dtype), part)
+        for level in range(share, levels, shares):
+            kept = np.flatnonzero(judged.counted[level, rows])
+            steps = _steps(judged.hit[level, rows[kept]], which[kept], len(part)).astype(part.dtype)
+            width = max(16, WORKING_CELLS // steps.shape[0])
+            for at in (slice(start, start + width) for start in range(0, len(truths), width)):
+                precision, reached = _curve(steps @ part[:, at], np.maximum(truths[at], 1))
+                reached[1:] -= reached[:-1].copy()
+                result[place, level, at] = np.einsum("sd,sd->d", precision, reached) / len(RECALL_POINTS)
+        result[place, share::shares, truths == 0] = np.nan
 
-    list(in_batches(work, [(place, draws) for place in range(len(classes)) for draws in halves], "Scoring", 1))
+    list(in_batches(work, [(place, share) for place in range(len(classes)) for share in range(shares)], "Scoring", 1))
     return result
 
 
@@ -56,51 +66,30 @@ def precision_curve(judged: Judged, class_id: int) -> np.ndarray:
     rows = ranked(judged, class_id)
     hits = judged.hit[0, rows[judged.counted[0, rows]]]
     truths = np.array([(judged.wanted & (judged.truth.boxes.classes == class_id)).sum()])
-    return _envelope(
-        _steps(hits, np.zeros(len(hits), int), 1, np.dtype(float)) @ np.ones((1, 1)), _hits_needed(truths)
-    )[0]
+    precision, reached = _curve(_steps(hits, np.zeros(len(hits), int), 1).toarray(), truths)
+    return np.append(precision, 0)[reached[:, 0].searchsorted(np.arange(len(RECALL_POINTS)), "right")]
 
 
-def _hits_needed(truths: np.ndarray) -> np.ndarray:
-    """For each draw and recall point, the fewest hits that reach it, with the rounding of pycocotools' division."""
-    whole = np.maximum(truths, 1).astype(float)[:, None]
-    guess = np.ceil(whole * RECALL_POINTS - 1e-6)
-    return guess + (guess / whole < RECALL_POINTS)
-
-
-def _steps(hits: np.ndarray, owners: np.ndarray, groups: int, dtype: np.dtype) -> sparse.csr_matrix:
+def _steps(hits: np.ndarray, owners: np.ndarray, groups: int) -> sparse.csr_matrix:
     """What each group (columns) adds to each step of the curve: first to its hits, then to its false boxes."""
-    # Precision peaks only at the end of a run of hits, so each run is one step. One more stands for the rest.
+    # Precision peaks only at the end of a run of hits, so each run is one step. Empty steps fill the last block.
     ends = hits & ~np.append(hits[1:], False)
-    steps, step = int(ends.sum()) + 1, np.cumsum(ends) - ends
-    used = step < steps - 1
-    return sparse.csr_matrix(
-        (np.ones(used.sum(), dtype), ((step + steps * ~hits)[used], owners[used])), (2 * steps, groups)
-    )
+    step, steps = np.cumsum(ends) - ends, (int(ends.sum()) // BLOCK + 1) * BLOCK
+    places = (step + steps * ~hits)[used := step < ends.sum()]
+    return sparse.csr_matrix((np.ones(len(places)), (places, owners[used])), (2 * steps, groups))
 
 
-def _areas(hits: np.ndarray, owners: np.ndarray, weights: np.ndarray, needed: np.ndarray) -> np.ndarray:
-    steps = _steps(hits, owners, len(weights), weights.dtype)
-    batch = max(16, WORKING_CELLS // max(steps.shape[0], len(RECALL_POINTS)))
-    # Most groups have no box of a given class.
-    present = np.unique(steps.indices)
-    steps, weights = steps[:, present], weights[present] if len(present) < len(weights) else weights
-    parts = [slice(start, start + batch) for start in range(0, weights.shape[1], batch)]
-    return np.concatenate(
-        [[], *(_envelope(steps @ weights[:, at], needed[at]).mean(axis=1, dtype=float) for at in parts)]
-    )
-
-
-def _envelope(added: np.ndarray, needed: np.ndarray) -> np.ndarray:
-    """For each draw and recall point, the best precision at that recall or above."""
-    draws, steps = added.shape[1], len(added) // 2
-    true, false = np.ascontiguousarray(added.T).reshape(draws, 2, steps).cumsum(axis=2).swapaxes(0, 1)
-    precision = true / np.maximum(true + false, 1)
-    precision[:, -1] = 0  # The recall that is never reached.
-    # Stacked end to end, all draws take one search.
-    span = float(max(true[:, -1].max(), needed.max())) + 1
-    offsets = np.arange(draws)[:, None] * span
-    places = (true + offsets).ravel().searchsorted((needed + offsets).ravel()).reshape(draws, -1)
-    places = np.minimum(places, np.arange(1, draws + 1)[:, None] * steps - 1)
-    peaks = np.maximum.reduceat(precision.ravel(), places.ravel()).reshape(draws, -1)
-    return np.maximum.accumulate(peaks[:, ::-1], axis=1)[:, ::-1]
+def _curve(added: np.ndarray, truths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By step and draw: the best precision from there on, and how many recall points are reached."""
+    # An integral image is ten times as fast as NumPy's running sum.
+    sums = (cv2.integral(half, sdepth=cv2.CV_64F)[1:] for half in np.split(added, 2))
+    true, false = ((total[:, 1:] - total[:, :-1]).astype(added.dtype) for total in sums)
+    blocks = (true / np.maximum(true + false, 1)).reshape(-1, BLOCK, len(truths))
+    for row in range(BLOCK - 2, -1, -1):  # And so is a running maximum in two stages.
+        np.maximum(blocks[:, row], blocks[:, row + 1], out=blocks[:, row])
+    np.maximum(blocks[:-1], np.maximum.accumulate(blocks[:0:-1, 0])[::-1, None], out=blocks[:-1])
+    hundredths = true * 100 / truths
+    reached = np.floor(hundredths)
+    exact = np.flatnonzero(reached == hundredths)
+    reached.ravel()[exact] -= JUST_ABOVE[reached.ravel()[exact].astype(int)]
+    return blocks.reshape(true.shape), reached + 1
