@@ -16,7 +16,7 @@ from bottle_perception.parallel import in_batches
 
 RECALL_POINTS = np.linspace(0, 1, 101)
 # Rounding puts some of pycocotools' points just above their hundredth, and a recall of exactly that misses them.
-JUST_ABOVE = RECALL_POINTS > np.arange(101) / 100
+JUST_ABOVE = np.arange(101) / 100 < RECALL_POINTS
 WORKING_CELLS = 1 << 17  # Draws are taken in batches of about this many numbers, which stay in the cache.
 BLOCK = 8
 
