@@ -91,6 +91,7 @@ def evaluate_model(request: Request) -> Evaluation:
         if len(parts) + len(others) > 1
         else [],
         "out_of_distribution": [slices.slice_row(name, part, confidence, tuned) for name, part in others.items()],
+        "sway": slices.sway(dict(parts), confidence),
         "by_likeness_to_training": slices.by_nearness(main, training, confidence),
     }
     if others:

@@ -50,6 +50,24 @@ def inner_slices(subset: Subset) -> Iterator[tuple[str, Subset]]:
             yield from ((str(name) or "top folder", subset.part(np.flatnonzero(labels == name))) for name in names)
 
 
+def sway(parts: Mapping[str, Subset], confidence: float) -> dict[str, Any] | None:
+    """How much closer the model fits pre-labelled frames than blind ones: a gap in IoU, with Welch's interval."""
+    from scipy.special import stdtrit
+
+    fits = []
+    for judged in (parts[name].judged for name in ("pre-labelled", "blind") if name in parts):
+        images = judged.image[judged.hit[0] & (judged.found.scores >= confidence)]
+        counts = np.bincount(images)
+        fits.append(np.bincount(images, paired_iou(*judged.matched(confidence)))[counts > 0] / counts[counts > 0])
+    if len(fits) < 2 or min(map(len, fits)) < 2:
+        return None
+    sizes = np.array([len(fit) for fit in fits])
+    gap, variances = float(fits[0].mean() - fits[1].mean()), [fit.var(ddof=1) + 1e-12 for fit in fits] / sizes
+    freedom = variances.sum() ** 2 / (variances**2 / (sizes - 1)).sum()
+    margin = float(stdtrit(freedom, 0.975) * variances.sum() ** 0.5)
+    return {"iou_gap": gap, "interval": [gap - margin, gap + margin]}
+
+
 def by_nearness(subset: Subset, training: Sequence[Sample], confidence: float) -> list[dict[str, Any]]:
     """Scores by each image's likeness to its closest training image."""
     if subset.looks is None or not training:

@@ -17,6 +17,7 @@ from bottle_perception.reports.page import Section, write_sections
 from bottle_perception.reports.run_report import FIGURES, label_warnings
 
 PICTURES, MOST_CURVES, MOST_CONFUSED = 8, 8, 12
+NOTABLE_GAIN = 0.01
 MEANINGS = {
     "missed": "An object with no box near it.",
     "background": "A box that touches no object.",
@@ -84,14 +85,13 @@ def _warnings(m: dict[str, Any]) -> Iterator[str]:
         yield f"{m['unlabelled']} images have no labels, and are not scored."
     if copies := sum(row["images"] for row in m["by_likeness_to_training"] if row["likeness_to"] == 1):
         yield f"{copies} images are near copies of training images, so the score is too high. Run `split`."
-    if m["size_bias"] and m["size_bias"]["steady"]:
+    if (bias := m["size_bias"]) and bias["steady"] and bias["map50_95_without"] >= m["map50_95"] + NOTABLE_GAIN:
         yield _bias_text(m)
-    halves = {row["name"]: row["mean_iou"] for row in m["slices"] if row["name"] in ("blind", "pre-labelled")}
-    if len(halves) == 2 and all(halves.values()):
-        yield (
-            f"Boxes fit with a mean IoU of {halves['pre-labelled']:.2f} on pre-labelled frames, and "
-            f"{halves['blind']:.2f} on blind ones. The gap is how far the pre-labels swayed the labeller."
-        )
+    if m["sway"]:
+        low, high = m["sway"]["interval"]
+        result = "The pre-labels swayed the labeller" if low > 0 else "No sway by the pre-labels is shown"
+        gap = f"{m['sway']['iou_gap']:+.2f} ({low:+.2f} to {high:+.2f})"
+        yield f"{result}: IoU on pre-labelled frames, less that on blind ones, is {gap}."
 
 
 def _bias_text(m: dict[str, Any]) -> str:

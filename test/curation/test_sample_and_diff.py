@@ -11,6 +11,8 @@ from bottle_perception.files import shipped
 from support.datasets import audited, describe, done, put, run, scene
 from support.runs import rows, summary_of
 
+MODEL = shipped("models", "bottle.onnx")
+
 
 @pytest.fixture(scope="module")
 def sampled(drive, tmp_path_factory):
@@ -48,32 +50,41 @@ def test_unreviewed_prelabels_are_never_scored(sampled, drive, tmp_path):
     assert "are a model's own boxes" in replayed(tmp_path / "cvat")[1]
 
 
-def test_an_export_goes_back_into_every_verb(sampled, drive, tmp_path):
-    folder = shutil.copytree(sampled, tmp_path / "frames")
+def labelled(sampled, drive, folder, nudging=False):
+    """A Label Studio export of the exact labels. A `nudging` labeller only shifts any pre-labels a little."""
+    shutil.copytree(sampled, folder)
     tasks = json.loads((folder / "tasks.json").read_text())
     for task in tasks:
-        task.pop("predictions", None)
         name = task["data"]["image"].rpartition("/")[2].replace(".jpg", ".txt")
         results = []
         for line in (drive / "labels" / name).read_text().splitlines():
             x, y, width, height = (100 * float(value) for value in line.split()[1:])
             shape = {"x": x - width / 2, "y": y - height / 2, "width": width, "height": height}
             results.append({"type": "rectanglelabels", "value": {**shape, "rectanglelabels": ["bottle"]}})
+        if (offered := task.pop("predictions", None)) and nudging:
+            results = offered[0]["result"]
+        for result in results * nudging:
+            result["value"]["width"] *= 0.98 if offered else 0.8
         task["annotations"] = [{"result": results}]
     (folder / "export.json").write_text(json.dumps(tasks))
+    return folder
+
+
+def test_an_export_goes_back_into_every_verb(sampled, drive, tmp_path):
+    folder = labelled(sampled, drive, tmp_path / "frames")
     done("replay", drive / "demo.bag", "--annotations", folder, "--out", tmp_path / "run")
     assert (summary_of(tmp_path / "run")["metrics"]["images"], audited(folder, tmp_path / "a")["errors"]) == (12, 0)
-    assert "on blind ones" in done(
-        "evaluate",
-        "--truth",
-        folder,
-        "--model",
-        shipped("models", "bottle.onnx"),
-        "--per-image",
-        "--out",
-        tmp_path / "e",
-    )
+    assert "No sway" in done("evaluate", "--truth", folder, "--model", MODEL, "--per-image", "--out", tmp_path / "e")
     assert "of 9 images changed" in done("diff", folder / "tasks.json", folder / "export.json", "--out", tmp_path / "d")
+
+
+def test_a_swayed_labeller_shows(sampled, drive, tmp_path):
+    folder = labelled(sampled, drive, tmp_path / "frames", nudging=True)
+    assert "swayed the labeller" in done("evaluate", "--truth", folder, "--model", MODEL, "--out", tmp_path / "e")
+
+
+def test_tasks_that_nobody_submitted_are_no_truth(sampled, tmp_path):
+    assert "no labelled image" in run("evaluate", "--truth", sampled, "--model", MODEL, "--out", tmp_path / "e")[1]
 
 
 @pytest.fixture
