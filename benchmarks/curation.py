@@ -39,7 +39,7 @@ def save(folder, name, bgr, rows):
 
 
 def footage(data):
-    """Each set's images in order: video, frame, pixels and label rows. The last three took no part in tuning."""
+    """Each set's images in order: video, frame, pixels and label rows."""
     for name in ("floor_video", "cones_video"):
         samples = read_sound(data / name).samples
         places = [re.match(r"(.*)_mp4-(\d+)", sample.name).groups() for sample in samples]

@@ -13,6 +13,8 @@ pytest.importorskip("rclpy")
 from sensor_msgs.msg import CameraInfo, Image
 from std_msgs.msg import Float64
 
+from bottle_perception.nodes.status import LATCHED
+
 
 def start_all(graph, recording, out, annotations="''", **player):
     graph.start("player", recording=recording, **player)
@@ -22,7 +24,7 @@ def start_all(graph, recording, out, annotations="''", **player):
 
 
 def test_a_lossless_replay_equals_the_one_without_ros(graph, drive, plain_run, tmp_path):
-    recalls = graph.collect(Float64, "metrics/recall")
+    recalls = graph.collect(Float64, "metrics/recall", LATCHED)  # The run may end before the probe is discovered.
     logger = start_all(graph, drive / "demo.bag", tmp_path, drive / "labels")
     graph.until(lambda: logger.poll() is not None)
     assert (logger.returncode, graph.processes["player"].wait(20)) == (0, 0)
