@@ -1,10 +1,11 @@
 import json
+import re
 
 import numpy as np
 import pytest
 
 from bottle_perception.datasets.formats import read_sound
-from support.datasets import ROW, describe, done, put, run, scene
+from support.datasets import ROW, describe, done, pan, put, run, scene
 from support.runs import rows
 
 
@@ -33,3 +34,16 @@ def test_classes_join_by_name_and_only_equal_pictures_are_duplicates(sources, tm
 def test_a_misspelt_class_is_refused(sources, tmp_path):
     status, text = run("merge", *sources, "--map", "PTE=bottle", "--out", tmp_path / "out")
     assert (status, "no source has a class 'pte'" in text.lower(), (tmp_path / "out").exists()) == (2, True, False)
+
+
+def test_a_split_gives_each_source_its_share(tmp_path):
+    for source, videos in (("big", range(16)), ("small", range(16, 20))):
+        for video in videos:
+            for number, frame in enumerate(pan(video, 4, step=30)):
+                put(tmp_path / source, f"train/v{video}_mp4-{number}", frame)
+    done("merge", describe(tmp_path / "big"), describe(tmp_path / "small"), "--out", tmp_path / "merged")
+    for seed in range(4):
+        out = tmp_path / f"split{seed}"
+        done("split", tmp_path / "merged", "--val", 0.25, "--seed", seed, "--no-embeddings", "--out", out)
+        held_out = [int(re.search(r"v(\d+)_", row["image"])[1]) for row in rows(out, "split") if row["split"] == "val"]
+        assert (len(held_out), sum(video >= 16 for video in held_out)) == (20, 4)

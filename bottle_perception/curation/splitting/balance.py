@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from bottle_perception.datasets.dataset import Dataset
+from bottle_perception.files import read_csv
 
 MOST_UNITS = 160  # Smaller pieces travel in bundles.
 MOST_CLASSES = 64  # The rarest are balanced; the common ones follow by themselves.
@@ -21,25 +22,36 @@ class Contents(NamedTuple):
     weights: np.ndarray
 
     @classmethod
-    def of(cls, images: int, owners: np.ndarray, classes: np.ndarray) -> Contents:
+    def of(cls, images: int, owners: np.ndarray, classes: np.ndarray, sources: np.ndarray | None = None) -> Contents:
         boxes, totals = np.bincount(owners, minlength=images), np.bincount(classes)
         rarest = [key for key in np.argsort(totals, kind="stable") if totals[key]][:MOST_CLASSES]
         by_class = sparse.csr_matrix((np.ones(len(owners)), (owners, classes)), (images, max(len(totals), 1)))
-        counts = sparse.hstack([np.c_[np.ones(images), boxes, boxes == 0], by_class[:, rarest]], "csr")
+        by_source = membership(np.zeros(images, int) if sources is None else sources).T
+        counts = sparse.hstack([by_source, np.c_[np.ones(images), boxes, boxes == 0], by_class[:, rarest]], "csr")
         whole = np.asarray(counts.sum(axis=0)).ravel()
-        weights = np.array([3, 0.1, 0.05, *[0.3 / max(len(rarest), 1) ** 0.5] * len(rarest)]) * (whole > 0)
+        of_sources = whole[: by_source.shape[1]] / images * (sources is not None)
+        weights = np.array([*of_sources, 3, 0.1, 0.05, *[0.3 / max(len(rarest), 1) ** 0.5] * len(rarest)]) * (whole > 0)
         return cls(counts.multiply(1 / np.maximum(whole, 1)).tocsr(), weights)
 
     @classmethod
     def of_dataset(cls, dataset: Dataset) -> Contents:
         boxes, owners = dataset.boxes()
-        return cls.of(len(dataset.samples), owners, boxes.classes)
+        return cls.of(len(dataset.samples), owners, boxes.classes, _sources(dataset))
 
     def imbalance(self, side: np.ndarray, wanted: np.ndarray) -> float:
         """Of the images that have a side, which -1 is not."""
         held = (membership(side + 1, len(wanted) + 1) @ self.shares).toarray()[1:]
         gaps = held / np.maximum(held.sum(axis=0), 1e-12) - wanted[:, None]
         return float((gaps**2 @ self.weights / wanted).sum())
+
+
+def _sources(dataset: Dataset) -> np.ndarray | None:
+    """Each image's source, where `merge` wrote the dataset. Else one source could fill `val` and miss `train`."""
+    if not (file := dataset.root / "merge.csv").is_file():
+        return None
+    rows = (row for _, row in read_csv(file, ("source", "result", "file")) if row["result"] == "kept")
+    known = {row["file"]: row["source"] for row in rows}
+    return np.unique([known.get(dataset.shown(sample.image), "") for sample in dataset.samples], return_inverse=True)[1]
 
 
 def membership(group: np.ndarray, count: int = 0) -> sparse.csr_matrix:
