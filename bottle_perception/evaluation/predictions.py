@@ -98,9 +98,9 @@ def read_results(path: Path, dataset: Dataset, renames: Mapping[str, str]) -> Pr
                 raise ValueError(f"its bbox is {entry['bbox']}")
             if not 0 <= (score := float(entry["score"])) <= 1:
                 raise ValueError(f"its score, {score}, is not from 0 to 1")
-            key = entry.get("image_id")
+            key = _whole(entry.get("image_id"))
             images.append(find(entry.get("file_name") or files.get(key), key))
-            kind = str(entry.get("category_name") or categories.get(entry["category_id"], entry["category_id"]))
+            kind = str(entry.get("category_name") or categories.get(entry["category_id"], _whole(entry["category_id"])))
             rows.append((x, y, x + width, y + height, score, kinds.setdefault(kind, len(kinds))))
         except MALFORMED as error:
             raise InputError(f"{path}: prediction {number} cannot be scored: {cause(error)}. {FORM}") from error
@@ -126,6 +126,11 @@ def _entries(path: Path) -> tuple[list[Any], dict[Any, str], dict[Any, str]]:
         return list(content["annotations"]), files, {c["id"]: str(c["name"]) for c in content.get("categories", [])}
     except MALFORMED as error:
         raise InputError(f"{path}: holds no predictions. {FORM}") from error
+
+
+def _whole(key: Any) -> Any:
+    """Ids that went through a tensor come as 3.0."""
+    return int(key) if isinstance(key, float) and key.is_integer() else key
 
 
 def _image_finder(dataset: Dataset) -> Callable[[str | None, Any], int]:

@@ -83,6 +83,8 @@ def order_by_file(path: Path, dataset: Dataset) -> Order:
             if not set(order.recording[images]) <= {-1, group}:
                 raise InputError(f"{path}, line {line}: {row['image']} is already in another group. Keep one row.")
             order.recording[images], order.frame[images] = group, int(frame[1] or -1)
+    if not groups:
+        raise InputError(f"{path}: names no group. Fill its `group` column, or leave the file out.")
     return order
 
 

@@ -95,6 +95,11 @@ def test_a_groups_file_as_a_spreadsheet_saves_it(photos, tmp_path):
     assert Counter(row["split"] for row in table.values()) == {"train": 80, "val": 20}
 
 
+def test_a_groups_file_without_groups_is_refused(photos, tmp_path):
+    (tmp_path / "groups.csv").write_text("image,group\nphoto1.jpg,\n")
+    assert "names no group" in run("split", photos, "--groups", tmp_path / "groups.csv", "--out", tmp_path / "out")[1]
+
+
 def test_the_published_method_has_imagehashs_components(tmp_path):
     oracle = pytest.importorskip("imagehash")
     frames = [frame for seed in range(6) for frame in pan(seed, 10, 1)[:: seed % 3 + 1]]

@@ -182,3 +182,14 @@ def test_replay_predict_and_evaluate_agree(drive_images, plain_run, tmp_path):
     assert "a model's own boxes" in done(
         "evaluate", "--truth", tmp_path / "p", "--model", MODEL, "--out", tmp_path / "c"
     )
+
+
+def test_ids_that_went_through_a_tensor(tmp_path):
+    truth = generated(rng := np.random.default_rng(0))
+    results, file = guesses(rng, truth), saved(tmp_path / "truth.json", truth)
+    floats = [{**row, "image_id": float(row["image_id"]), "category_id": float(row["category_id"])} for row in results]
+    plain, floating = (
+        scored(tmp_path / name, "--truth", file, "--predictions", saved(tmp_path / f"{name}.json", content))["coco"]
+        for name, content in (("plain", results), ("floating", floats))
+    )
+    assert plain == floating
