@@ -38,7 +38,14 @@ setup(
         "tqdm",
     ],
     extras_require={
-        "train": ["ultralytics-opencv-headless>=8.4.190,<8.5", "onnxslim", "transformers>=4.45"],
+        "train": [
+            "distributed",
+            "matplotlib",
+            "onnxslim",
+            "pydantic>=2",
+            "transformers>=4.45",
+            "ultralytics-opencv-headless>=8.4.190,<8.5",
+        ],
         "test": ["pytest"],
     },
     entry_points={

@@ -7,3 +7,7 @@ class InputError(Exception):
 
 class BadFrameError(InputError):
     """One frame cannot be read. A stream counts it and goes on."""
+
+
+class CheckError(InputError):
+    """The input can be read, but fails a check. A verb exits with 1."""

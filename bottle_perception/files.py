@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import fcntl
 import hashlib
 import io
 import itertools
@@ -11,6 +12,7 @@ import os
 import re
 import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -53,6 +55,17 @@ def refuse_used(folder: Path | None) -> None:
     """Some verbs make their folder late, so the command line asks this before any work."""
     if folder and folder.exists() and any(folder.iterdir()):
         raise InputError(f"{folder}: is not empty, and results are never overwritten. Choose another output folder.")
+
+
+@contextmanager
+def claimed(folder: Path, wait: bool = False) -> Iterator[None]:
+    """Be the only process that works in a folder. A kill ends the claim."""
+    with (folder / ".lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError as error:
+            raise InputError(f"{folder}: another run is working there. Wait for it, or stop it.") from error
+        yield
 
 
 def nearby(folder: Path, name: str) -> Path | None:

@@ -5,8 +5,12 @@ from __future__ import annotations
 import os
 import platform
 import re
+import shutil
+import subprocess
 from importlib import metadata
 from pathlib import Path
+
+LIBRARIES = ("numpy", "opencv-python-headless", "opencv-python", "onnxruntime", "onnxruntime-gpu", "openvino", "rclpy")
 
 
 def usable_cores() -> int:
@@ -23,10 +27,22 @@ def hardware() -> dict[str, str | int]:
     return {"cpu": name[1] if name else platform.machine(), "cores": usable_cores(), "system": platform.platform()}
 
 
+def accelerator() -> dict[str, str | None]:
+    """The GPU's name, and a Jetson's power mode, which can change its speed severalfold."""
+    mode = re.search(r"Power Mode: *(.*)", _output("nvpmodel", "-q"))
+    name = _output("nvidia-smi", "--query-gpu=name", "--format=csv,noheader").partition("\n")[0]
+    return {"gpu": name or None, "jetson_power_mode": mode[1].strip() if mode else None}
+
+
 def versions(*distributions: str) -> dict[str, str]:
     """The versions of Python and of those distributions that are installed."""
     found = {name: d.version for name in distributions for d in metadata.distributions(name=name)}
     return {"python": platform.python_version(), **found}
+
+
+def _output(*command: str) -> str:
+    result = subprocess.run(command, capture_output=True, text=True) if shutil.which(command[0]) else None
+    return result.stdout if result and not result.returncode else ""
 
 
 def _cpuinfo() -> str:

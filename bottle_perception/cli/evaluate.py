@@ -14,7 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add, source = parser.add_argument, parser.add_mutually_exclusive_group(required=True)
     add_dataset(parser, "--truth", required=True, metavar="DATASET")
     source.add_argument("--predictions", type=Path, metavar="FILE", help="COCO results")
-    source.add_argument("--model", type=Path, metavar="M", help="an Ultralytics .onnx or OpenVINO export")
+    source.add_argument("--model", type=Path, metavar="M", help="an .onnx, an OpenVINO export or a .pt")
     add("--against", type=Path, metavar="M|FILE", help="a second model or results file, for a paired comparison")
     add("--split", choices=("train", "val", "test", "all"), help="default: test, else val, else all")
     add_detection(parser)

@@ -1,22 +1,31 @@
-"""Export a trained checkpoint to ONNX, for replay and the robot."""
+"""Export a trained checkpoint for replay and the robot, and check each file against it."""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
 
-from bottle_perception.cli.options import add_out, next_step
+from bottle_perception.cli.options import add_camera, add_out, next_step
+
+FORMATS = ("onnx", "fp16", "int8", "torchscript")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help="an Ultralytics .pt; loading one runs its code, so trust its source")
-    parser.add_argument("--imgsz", type=int, default=640, metavar="N", help="the input's long side (default: 640)")
+    add = parser.add_argument
+    add("model", type=Path, help="an Ultralytics .pt; loading one runs its code, so trust its source")
+    add("--format", choices=FORMATS, action="append", help="repeatable (default: onnx, in FP32)")
+    add("--imgsz", type=int, metavar="N", help="the input's long side (default: as it was trained)")
+    add_camera(parser, "fix the input's shape to this camera's aspect (default: any shape)")
+    add("--data", type=Path, metavar="DATASET", help="for the checks and for INT8 (default: the training run's own)")
     add_out(parser)
 
 
 def run(args: argparse.Namespace) -> int:
+    from bottle_perception.reports.model_reports import write_export_report
     from bottle_perception.training.export import export
 
-    model = export(args.model, args.out, args.imgsz)
-    print(f"Model: {model}\n{next_step('replay', '--model', model)}")
-    return 0
+    result = export(args.model, args.out, args.format or FORMATS[:1], args.imgsz, args.camera, args.data)
+    print(write_export_report(result))
+    for model in [file for file in result.files if file.suffix == ".onnx"][:1]:
+        print(next_step("replay", "--model", model))
+    return int(len(result.files) < len(result.summary["exports"]))

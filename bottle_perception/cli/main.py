@@ -9,10 +9,12 @@ from collections.abc import Sequence
 
 from bottle_perception.cli import (
     audit,
+    benchmark,
     diff,
     evaluate,
     export,
     fix,
+    latency,
     merge,
     predict,
     relabel,
@@ -21,14 +23,13 @@ from bottle_perception.cli import (
     split,
     train,
 )
-from bottle_perception.errors import InputError
+from bottle_perception.errors import CheckError, InputError
 from bottle_perception.files import refuse_used
 
 # A verb imports its work inside `run`, so that --help answers at once.
-VERBS = {
-    verb.__name__.rpartition(".")[2]: verb
-    for verb in (replay, sample, audit, fix, merge, split, diff, relabel, train, export, predict, evaluate)
-}
+DATA_VERBS = (sample, audit, fix, merge, split, diff, relabel)
+MODEL_VERBS = (train, benchmark, export, latency, predict, evaluate)
+VERBS = {verb.__name__.rpartition(".")[2]: verb for verb in (replay, *DATA_VERBS, *MODEL_VERBS)}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -45,6 +46,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 141
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2
+        return 1 if isinstance(error, CheckError) else 2
     except KeyboardInterrupt:
         return 130

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from bottle_perception.detection.detector import Detector
 
 TRAINING = ("epochs", "imgsz", "batch", "seed")
+MODEL_HELP = "weights (default: yolo11n.pt, downloaded), a .yaml to start from scratch, or torchvision/NAME"
 
 
 def add_out(parser: argparse.ArgumentParser) -> None:
@@ -48,18 +49,35 @@ def add_detection(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--conf", dest="confidence", type=float, default=0.25, metavar="C", help="the least confidence (default: 0.25)")
     add("--classes", metavar="A,B", help="report only these classes, by name or number")
-    add("--backend", default="auto", metavar="B", help="cuda, openvino, openvino-fp32, cpu, or auto for the fastest")
+    add_backend(parser)
+
+
+def add_backend(parser: argparse.ArgumentParser) -> None:
+    text = "cuda, openvino, openvino-fp32, cpu, or auto for the fastest"
+    parser.add_argument("--backend", default="auto", metavar="B", help=text)
 
 
 def detector_of(args: argparse.Namespace, model: Path | None) -> Detector:
-    from bottle_perception.detection.detector import Detector
     from bottle_perception.detection.workers import lossless_workers
+    from bottle_perception.training.checkpoints import open_detector
 
-    return Detector(model, args.confidence, args.classes, args.backend, lossless_workers())
+    return open_detector(model, args.confidence, args.classes, args.backend, lossless_workers())
 
 
-def add_training(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", help="weights (default: yolo11n.pt, downloaded), or a .yaml to start from scratch")
+def add_camera(parser: argparse._ActionsContainer, text: str, default: str | None = None) -> None:
+    parser.add_argument("--camera", type=_shape, default=default, metavar="WxH", help=text)
+
+
+def _shape(text: str) -> tuple[int, int]:
+    """Height and width."""
+    sides = [int(side) for side in text.lower().split("x") if side.isdecimal()]
+    if len(sides) != 2 or not all(32 <= side <= 8192 for side in sides):
+        raise argparse.ArgumentTypeError(f"write {text!r} as WIDTHxHEIGHT, such as 1280x720, with sides of 32 to 8192")
+    return sides[1], sides[0]
+
+
+def add_training(parser: argparse.ArgumentParser, text: str = MODEL_HELP, **options: Any) -> None:
+    parser.add_argument("--model", metavar="M", help=text, **options)
     for name in TRAINING:
         parser.add_argument(f"--{name}", type=int, metavar="N")
     text = "any other Ultralytics setting; repeatable"

@@ -9,7 +9,7 @@ from bottle_perception.cli.options import add_detection, add_out, detector_of, n
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, help="an Ultralytics .onnx or OpenVINO export")
+    parser.add_argument("model", type=Path, help="an .onnx, an OpenVINO export or a .pt")
     parser.add_argument("images", type=Path, help="an image, a folder of them, or a dataset")
     add_detection(parser)
     parser.add_argument("--no-drawing", dest="draw", action="store_false", help="write no drawn images")

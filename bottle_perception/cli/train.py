@@ -15,14 +15,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source.add_argument("--resume", type=Path, metavar="DIR", help="go on with the stopped run in this folder")
     add_out(parser)
     add_training(parser)
+    text = "train despite them; the run records it"
+    parser.add_argument("--allow", choices=("errors", "leaks"), action="append", default=[], help=text)
 
 
 def run(args: argparse.Namespace) -> int:
+    from bottle_perception.reports.model_reports import write_train_report
     from bottle_perception.training.train import DEFAULT_MODEL, resume, train
 
     settings = training_settings(args)
-    if args.resume and (settings or args.model or args.out):
+    if args.resume and (settings or args.model or args.out or args.allow):
         raise InputError("--resume keeps the run's own folder, model and settings. Leave the other options out.")
-    best = resume(args.resume) if args.resume else train(args.dataset, args.out, args.model or DEFAULT_MODEL, settings)
-    print(f"Model: {best}\n{next_step('export', best)}")
+    model = args.model or DEFAULT_MODEL
+    best = resume(args.resume) if args.resume else train(args.dataset, args.out, model, settings, args.allow)
+    print(write_train_report(best.parent), f"Model: {best}", next_step("export", best), sep="\n")
     return 0

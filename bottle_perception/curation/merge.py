@@ -43,7 +43,7 @@ def merge(
     keep_duplicates: bool = False,
 ) -> Merged:
     """`class_map` renames classes, in any letter case. An empty new name drops a class's boxes."""
-    names, maps = _classes(sources, {old.strip().casefold(): new for old, new in (class_map or {}).items()})
+    names, maps = mapped_classes(sources, class_map or {})
     titles = _titles(sources)
     parts = _kept_apart([source.renamed(new, names) for source, new in zip(sources, maps, strict=True)], titles)
     everything = Dataset(names, [sample for part in parts for sample in part])
@@ -92,7 +92,9 @@ def merge(
     return Merged(folder, everything, duplicates, compare_labels(everything, looks, duplicates).disputed, summary)
 
 
-def _classes(sources: Sequence[Dataset], class_map: dict[str, str]) -> tuple[list[str], list[dict[str, str]]]:
+def mapped_classes(sources: Sequence[Dataset], class_map: Mapping[str, str]) -> tuple[list[str], list[dict[str, str]]]:
+    """The classes of the result, and each source's new names."""
+    class_map = {old.strip().casefold(): new for old, new in class_map.items()}
     known = {name.casefold(): name for source in sources for name in source.names}
     if unknown := class_map.keys() - known.keys():
         raise InputError(f"No source has a class {min(unknown)!r}. Map only these: {', '.join(known.values())}.")

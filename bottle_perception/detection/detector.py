@@ -13,10 +13,10 @@ import numpy as np
 
 from bottle_perception.boxes import Boxes
 from bottle_perception.detection import decode
-from bottle_perception.detection.backends.backend import Slot
+from bottle_perception.detection.backends.backend import Backend, Slot
 from bottle_perception.detection.backends.choice import start_backend
 from bottle_perception.detection.letterbox import Letterbox
-from bottle_perception.detection.model import REMEDY, Shape, load_model
+from bottle_perception.detection.model import REMEDY, Model, Shape, load_model
 from bottle_perception.errors import InputError
 from bottle_perception.files import sha256
 from bottle_perception.pixels import PLAIN, Picture
@@ -58,11 +58,10 @@ class Detector:
                 f"A confidence of {confidence} is out of range. Give one from {CANDIDATE_CONFIDENCE} to 1."
             )
         self.confidence = confidence
-        loaded = load_model(model)
+        loaded, self._backend = self._start(model, backend, workers)
         self.path, self.names = loaded.path, loaded.names
         self.classes = self._choose(classes)
         self._wanted = np.isin(np.arange(len(self.names)), list(self.classes))
-        self._backend = start_backend(backend, loaded, workers)
         self.backend = self._backend.description
         self._size, self._stride = loaded.size, loaded.stride if loaded.any_shape else None
         self._needs_nms = loaded.needs_nms
@@ -84,7 +83,7 @@ class Detector:
 
     def timed(self, picture: Picture, candidates: bool = False) -> tuple[Boxes, Timing]:
         """As `detect`, with the time of each stage. With `candidates`, weak boxes are kept for scoring."""
-        fit = Letterbox.fit(picture.size, self._size, self._stride)
+        fit = self.fit(picture.size)
         slot = self._slot(fit.canvas)
         start = time.perf_counter()
         fit.draw(picture, slot.canvas)
@@ -109,6 +108,14 @@ class Detector:
             "confidence": self.confidence,
             "classes": list(self.classes.values()),
         }
+
+    def fit(self, image: Shape) -> Letterbox:
+        """How an image of this height and width enters the model."""
+        return Letterbox.fit(image, self._size, self._stride)
+
+    def _start(self, model: str | Path | None, backend: str, workers: int) -> tuple[Model, Backend]:
+        loaded = load_model(model)
+        return loaded, start_backend(backend, loaded, workers)
 
     def _slot(self, shape: Shape) -> Slot:
         if not hasattr(self._local, "slot"):

@@ -57,7 +57,7 @@ def _load_onnx(path: Path) -> Model:
         facts[key] = ast.literal_eval(facts[key])
     batch, _, height, width = (side.dim_value for side in graph.graph.input[0].type.tensor_type.shape.dim)
     fixed = {"imgsz": (height, width)} if height and width else {}
-    return _model(path, {**facts, **fixed, "batch": batch or 1}, not fixed, graph)
+    return described(path, {**facts, **fixed, "batch": batch or 1}, not fixed, graph)
 
 
 def _load_openvino(path: Path) -> Model:
@@ -66,10 +66,11 @@ def _load_openvino(path: Path) -> Model:
         raise InputError(f"{path}: is a folder, but not of one OpenVINO export. {REMEDY}")
     facts = yaml.safe_load(read_text(networks[0].with_name("metadata.yaml")))
     dynamic = bool(facts["args"].get("dynamic"))
-    return _model(networks[0].with_suffix(".bin"), {**facts, "batch": 1} if dynamic else facts, dynamic, None)
+    return described(networks[0].with_suffix(".bin"), {**facts, "batch": 1} if dynamic else facts, dynamic, None)
 
 
-def _model(path: Path, facts: dict[str, Any], any_shape: bool, graph: onnx.ModelProto | None) -> Model:
+def described(path: Path, facts: dict[str, Any], any_shape: bool, graph: onnx.ModelProto | None) -> Model:
+    """`facts` are Ultralytics' metadata."""
     if (task := facts.get("task", "detect")) != "detect":
         raise InputError(f"{path}: is a model for the task {task!r}. {REMEDY}")
     if "rtdetr" in f"{facts.get('head')} {facts.get('description')}".lower().replace("-", ""):

@@ -61,7 +61,7 @@ def predict(detector: Detector, images: Path, out: Path | None = None, draw: boo
     write_marker(folder, result, stems)
     write_whole(folder / "labels" / "classes.txt", "".join(f"{name}\n" for name in detector.names))
     write_csv(folder / "predictions.csv", ("image", "class", "confidence", "x1", "y1", "x2", "y2"), _rows(result))
-    write_whole(folder / "predictions.json", json.dumps(list(_results(detector, source, found))))
+    write_whole(folder / "predictions.json", json.dumps(list(coco_results(detector, source, found))))
     counts = {"images": len(samples), "detections": len(result.boxes()[0])}
     summary = {"format_version": FORMAT_VERSION, **counts, **detector.describe()}
     write_json(folder / SIDECAR, summary)
@@ -76,7 +76,7 @@ def _rows(dataset: Dataset) -> Iterator[list[object]]:
                 yield [dataset.shown(sample.image), dataset.names[key], f"{score:.4f}", *xyxy]
 
 
-def _results(
+def coco_results(
     detector: Detector, source: Dataset, found: list[tuple[Boxes, tuple[int, int]]]
 ) -> Iterator[dict[str, Any]]:
     """Beside COCO truth, its own ids and sizes are used, so that pycocotools reads the file too."""

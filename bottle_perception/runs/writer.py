@@ -13,13 +13,12 @@ import numpy as np
 
 from bottle_perception import __version__
 from bottle_perception.files import as_text, write_json
-from bottle_perception.machine import hardware, versions
+from bottle_perception.machine import LIBRARIES, hardware, versions
 from bottle_perception.runs.outcome import Outcome, Processed
 from bottle_perception.runs.tables import STAGES, Table, corner_cells
 
 FORMAT_VERSION = 1
 SUMMARY_PERIOD_S = 0.5
-LIBRARIES = ("numpy", "opencv-python-headless", "opencv-python", "onnxruntime", "onnxruntime-gpu", "openvino", "rclpy")
 
 Status = Literal["running", "complete", "interrupted", "failed"]
 

@@ -10,6 +10,8 @@ from bottle_perception.errors import InputError
 from bottle_perception.files import cache_folder
 from bottle_perception.machine import usable_cores
 
+TORCHVISION = "torchvision/"  # The prefix of its models' names.
+
 
 def import_ultralytics() -> Any:
     # Its own settings folder keeps the user's, with their analytics and logger keys, out of this.
@@ -33,7 +35,9 @@ def load_model(source: str | Path) -> Any:
     """An Ultralytics detector from a `.pt`, a `.yaml`, or the name of pretrained weights."""
     ultralytics = import_ultralytics()
     try:
-        model = ultralytics.YOLO(str(source))
+        # `YOLO` turns into the right class by itself, except for this one's architecture file.
+        detr = "rtdetr" in Path(source).stem and Path(source).suffix != ".pt"
+        model = (ultralytics.RTDETR if detr else ultralytics.YOLO)(str(source))
     except Exception as error:  # Unpickling a foreign file can raise anything.
         cause = str(error).strip().partition("\n")[0]
         raise InputError(f"{source}: cannot be loaded ({cause}). Give an Ultralytics .pt or .yaml model.") from error

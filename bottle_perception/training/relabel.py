@@ -10,13 +10,12 @@ from bottle_perception.datasets.dataset import Dataset
 from bottle_perception.datasets.formats import output_beside
 from bottle_perception.datasets.handover import write_handover
 from bottle_perception.datasets.yolo.writer import write_yolo
-from bottle_perception.detection.detector import DEFAULT_CONFIDENCE, Detector
-from bottle_perception.detection.workers import lossless_workers
+from bottle_perception.detection.detector import DEFAULT_CONFIDENCE
 from bottle_perception.errors import InputError
 from bottle_perception.evaluation.predictions import detect_all
 from bottle_perception.similarity.survey import looks_of
-from bottle_perception.training.export import export
-from bottle_perception.training.train import DEFAULT_MODEL, RECIPE, prepare, train_on
+from bottle_perception.training.checkpoints import open_detector
+from bottle_perception.training.train import DEFAULT_MODEL, for_trainer, recipe, starting_weights, train
 
 ROUNDS = 2
 
@@ -32,14 +31,14 @@ def relabel(
     if not 0 < confidence < 1:
         raise InputError("--conf is a share, between 0 and 1.")
     looks_of([sample.image for sample in source.samples])  # A bad image must show now, not after the training.
-    prepare(_for_training(source), model, settings)
+    for_trainer(_for_training(source))
+    recipe(model, settings)
+    starting_weights(model)
     folder, current = output_beside([source], out, "relabel"), source
-    size = -(-int({**RECIPE, **(settings or {})}["imgsz"]) // 32) * 32
     for number in range(1, ROUNDS + 1):
-        place = folder / f"round{number}"
-        best = train_on(_for_training(current), place, model, settings)
-        detector = Detector(export(best, place / "export", size), confidence, workers=lossless_workers())
-        found = zip(source.samples, detect_all(detector, source.samples), strict=True)
+        # No score is reported, so a leak does no harm, and images without labels are what this is for.
+        best = train(_for_training(current), folder / f"round{number}", model, settings, ("errors", "leaks"))
+        found = zip(source.samples, detect_all(open_detector(best, confidence), source.samples), strict=True)
         current = source.having(
             sample._replace(labels=boxes.above(confidence), lines=(), areas=None, model_labelled=True)
             for sample, (boxes, _) in found
@@ -53,7 +52,7 @@ def relabel(
 
 
 def _for_training(dataset: Dataset) -> Dataset:
-    """No score is reported, so a dataset without validation may stop its training by its own images."""
+    """A dataset without validation stops its training by its own images."""
     if any(sample.split == "val" and sample.labels for sample in dataset.samples):
         return dataset
     labelled = [sample for sample in dataset.samples if sample.labels and sample.split == "train"]

@@ -1,89 +1,128 @@
-"""Trains a detector on a private copy of a dataset."""
+"""Trains a detector on a private copy of an audited dataset."""
 
 from __future__ import annotations
 
-import json
-import shutil
-from collections.abc import Mapping
+import ctypes
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from bottle_perception.datasets.dataset import Dataset
-from bottle_perception.datasets.formats import read_sound
+from bottle_perception.datasets.formats import output_beside, read_dataset
 from bottle_perception.datasets.yolo.writer import write_yolo
 from bottle_perception.errors import InputError
-from bottle_perception.files import output_folder, sha256, write_json
+from bottle_perception.files import claimed, sha256
 from bottle_perception.machine import hardware, versions
-from bottle_perception.training.framework import import_ultralytics, load_model
+from bottle_perception.training.framework import TORCHVISION, import_ultralytics, load_model
+from bottle_perception.training.gate import admit
+from bottle_perception.training.record import NAME, data_digest, read_record, update_record
 
 DEFAULT_MODEL = "yolo11n.pt"
-# Beach-O's published recipe. Its augmentation is Ultralytics' default.
-RECIPE = {"imgsz": 640, "epochs": 100, "patience": 20, "seed": 42, "batch": 16, "deterministic": True}
-FORMAT_VERSION = 1
+# Beach-O's published recipe. Its augmentation is Ultralytics' default, and a batch of -1 is 16 on a CPU.
+RECIPE = {"imgsz": 640, "epochs": 100, "patience": 20, "seed": 42, "batch": -1, "deterministic": True, "workers": 0}
+OWN_SETTINGS = {"data", "model", "project", "name", "save_dir", "resume", "split", "save", "cfg", "task", "mode"}
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
 
 
 def train(
-    dataset: Path, out: Path | None = None, model: str = DEFAULT_MODEL, settings: Mapping[str, Any] | None = None
+    dataset: Path | Dataset,
+    out: Path | None = None,
+    model: str = DEFAULT_MODEL,
+    settings: Mapping[str, Any] | None = None,
+    allow: Collection[str] = (),
 ) -> Path:
-    """Train, and return the best checkpoint. `settings` are Ultralytics' arguments, laid over `RECIPE`."""
-    return train_on(read_sound(dataset), out, model, settings)
+    """Train, and return the best checkpoint. `settings` lie over the recipe. `allow` may hold `errors` and `leaks`."""
+    source = dataset if isinstance(dataset, Dataset) else read_dataset(dataset)
+    sound, findings = admit(source, allow)
+    data, arguments = for_trainer(sound), recipe(model, settings)
+    weights = starting_weights(model)
+    folder = output_beside([source], out, "train").resolve()
+    write_yolo(data, folder / "data")
+    update_record(
+        folder,
+        dataset=str(source.root),
+        data_sha256=data_digest(data),
+        audit=findings,
+        model=str(Path(model).absolute()) if Path(model).exists() else model,
+        start_sha256=weights and sha256(weights),
+        settings=arguments,
+        versions=versions("bottle_perception", "ultralytics", "ultralytics-opencv-headless", "torch", "torchvision"),
+    )
+    return resume(folder)
 
 
-def prepare(dataset: Dataset, model: str, settings: Mapping[str, Any] | None) -> tuple[Dataset, Any, dict[str, Any]]:
-    """The images to use, the model and the trainer's arguments. It writes nothing, and raises `InputError`."""
-    data = _annotated(dataset, dataset.root)
-    arguments = {**RECIPE, **(settings or {})}
+def recipe(model: str, settings: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The trainer's arguments. Raises `InputError`."""
+    settings, ultralytics = dict(settings or {}), import_ultralytics()
+    if taken := OWN_SETTINGS & settings.keys():
+        raise InputError(f"Bad training setting: `{min(taken)}` is set by the run itself. Leave it out.")
     try:
-        import_ultralytics().cfg.get_cfg(overrides=arguments)
+        ultralytics.cfg.get_cfg(overrides=dict(settings))
     except (SyntaxError, TypeError, ValueError) as error:
         raise InputError(f"Bad training setting: {str(error).strip().splitlines()[0]}") from error
-    return data, load_model(model), arguments
+    if model.startswith(TORCHVISION):
+        from bottle_perception.training import vision
+
+        return vision.recipe(model, settings)
+    return {**RECIPE, **settings}
 
 
-def train_on(dataset: Dataset, out: Path | None, model: str, settings: Mapping[str, Any] | None) -> Path:
-    data, start, arguments = prepare(dataset, model, settings)
-    if skipped := sum(sample.labels is None and sample.split != "test" for sample in dataset.samples):
-        print(f"{skipped} images have no label file and are left out. An empty file marks a negative.")
-    folder = output_folder(out, "train").resolve()
-    write_yolo(data, folder / "data")
-    config = folder / "data" / "data.yaml"
-    record = {"format_version": FORMAT_VERSION, "dataset": str(dataset.root), "model": model, "settings": arguments}
-    write_json(folder / "train.json", record)
-    return _fit(start, folder, {"plots": False, **arguments, "data": str(config), "save_dir": str(folder / "fit")})
+def starting_weights(model: str) -> Path | None:
+    """The file, downloaded if need be, or None for an architecture alone. Raises `InputError`."""
+    path = None if model.startswith(TORCHVISION) else load_model(model).ckpt_path
+    return Path(path) if str(path).endswith(".pt") and path else None
+
+
+def for_trainer(data: Dataset) -> Dataset:
+    """It never sees `test`, nor an image without labels, which it would take for a negative."""
+    samples = [sample for sample in data.samples if sample.labels is not None and sample.split != "test"]
+    for split in ("train", "val"):
+        if not any(sample.split == split and sample.labels for sample in samples):
+            raise InputError(f"{data.root}: has no labelled box under `{split}`. Run `split` on labelled images.")
+    return Dataset(data.names, samples)
 
 
 def resume(folder: Path) -> Path:
     """Go on from the last whole epoch of a run that was stopped."""
-    last = folder.resolve() / "fit" / "weights" / "last.pt"
-    if (folder / "best.pt").exists():
-        raise InputError(f"{folder}: this run is finished. Its model is {folder / 'best.pt'}.")
-    if not last.exists():
-        raise InputError(f"{folder}: holds no finished epoch to resume from. Start a new run.")
-    return _fit(load_model(last), folder.resolve(), {"resume": True})
-
-
-def _annotated(data: Dataset, source: Path) -> Dataset:
-    """The trainer would take an image with no label file for a negative, so it never sees one."""
-    samples = [sample for sample in data.samples if sample.labels is not None and sample.split != "test"]
-    for split in ("train", "val"):
-        if not any(sample.split == split and sample.labels for sample in samples):
-            raise InputError(f"{source}: has no labelled box under `{split}`. Add some, and list them in data.yaml.")
-    return Dataset(data.names, samples)
-
-
-def _fit(model: Any, folder: Path, arguments: dict[str, Any]) -> Path:
-    from bottle_perception.training.trainer import Trainer
-
-    try:
-        model.train(trainer=Trainer, **arguments)
-    except RuntimeError as error:  # Such as no readable image, or too little memory.
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"{folder}: training stopped: {cause} Check the trainer's warnings above.") from error
-    best = folder / "best.pt"
-    shutil.copyfile(model.trainer.best, best)
-    record = json.loads((folder / "train.json").read_text())
-    record.update(
-        sha256=sha256(best), versions=versions("bottle_perception", "ultralytics", "torch"), hardware=hardware()
-    )
-    write_json(folder / "train.json", record)
+    if not (folder / NAME).exists():
+        raise InputError(f"{folder}: holds no training to resume. Start a new run.")
+    folder, best = folder.resolve(), folder.resolve() / "best.pt"
+    with claimed(folder):
+        record = read_record(folder)
+        if "sha256" in record:
+            raise InputError(f"{folder}: this run is finished. Its model is {best}.")
+        _keep_freed_memory()
+        try:
+            (_fit_torchvision if record["model"].startswith(TORCHVISION) else _fit_ultralytics)(folder, record)
+        except (RuntimeError, ValueError, ImportError) as error:  # Such as too little memory, or no such device.
+            cause = str(error).strip().partition("\n")[0]
+            raise InputError(f"{folder}: training stopped: {cause} Check the trainer's warnings above.") from error
+        update_record(folder, sha256=sha256(best), hardware=hardware())
     return best
+
+
+def _fit_torchvision(folder: Path, record: dict[str, Any]) -> None:
+    import_ultralytics()
+    from bottle_perception.training.vision import fit
+
+    fit(folder, record["model"], record["settings"])
+
+
+def _fit_ultralytics(folder: Path, record: dict[str, Any]) -> None:
+    last = folder / "fit" / "weights" / "last.pt"
+    model = load_model(last if last.exists() else record["model"])
+    from bottle_perception.training.trainer import TRAINERS, finish_fit
+
+    if last.exists() and model.ckpt["epoch"] + 1 >= record["settings"]["epochs"]:
+        return finish_fit(folder)
+    places = {"data": str(folder / "data" / "data.yaml"), "save_dir": str(folder / "fit")}
+    arguments = {"resume": True} if last.exists() else {"plots": False, **record["settings"]}
+    model.train(trainer=TRAINERS[model.task_map["detect"]["trainer"]], **arguments, **places)
+    return None
+
+
+def _keep_freed_memory() -> None:
+    """glibc would hand each large tensor back to the kernel, and fault it in again on the next step."""
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(M_MMAP_MAX, 0)
+    mallopt(M_TRIM_THRESHOLD, 2**31 - 1)

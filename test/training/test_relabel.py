@@ -31,6 +31,6 @@ def test_two_rounds_give_labels_that_stay_marked_as_a_models(drive_images, ultra
     assert [(bool(sample.labels), sample.model_labelled) for sample in coarse] == [(True, True)] * 8
     assert (out / "round2/data/train/labels/frame_000003.txt").read_text()
     assert "of 7 images changed" in done("diff", source, out, "--out", tmp_path / "d")
-    assert "only a model's pre-labels" in run("evaluate", "--truth", out, "--model", out / "round2/export/best.onnx")[1]
+    assert "only a model's pre-labels" in run("evaluate", "--truth", out, "--model", out / "round2/best.pt")[1]
     done("merge", out, "--out", tmp_path / "merged")
     assert "model_labelled" in {finding["kind"] for finding in audited(tmp_path / "merged", tmp_path / "a")["findings"]}

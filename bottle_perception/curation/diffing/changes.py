@@ -67,7 +67,7 @@ class Difference(NamedTuple):
 def compare(old: Dataset, new: Dataset) -> Difference:
     old, new = _in_common_classes(old, new)
     olds, news = ([sample for sample in dataset.samples if sample.labels is not None] for dataset in (old, new))
-    mates = _mates(olds, news)
+    mates = same_images(olds, news)
     if not mates:
         raise InputError(f"{new.root}: labels no image that {old.root} labels. Images are paired by their names.")
     only_old = [sample for row, sample in enumerate(olds) if row not in mates]
@@ -112,7 +112,7 @@ def _in_common_classes(old: Dataset, new: Dataset) -> tuple[Dataset, Dataset]:
     return old.renamed(maps[0], names), new.renamed(maps[1], names)
 
 
-def _mates(olds: list[Sample], news: list[Sample]) -> dict[int, int]:
+def same_images(olds: list[Sample], news: list[Sample]) -> dict[int, int]:
     """By split and name, then by name, then without the marks that tools add, wherever that is unambiguous."""
     mates: dict[int, int] = {}
     for key in (lambda s: (s.split, s.name), lambda s: s.name, lambda s: plain_stem(s.image.stem)):

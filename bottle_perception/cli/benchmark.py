@@ -1,0 +1,37 @@
+"""Train and compare the models of a study, and select and export one."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from bottle_perception.cli.options import add_out, add_training, next_step, training_settings
+from bottle_perception.errors import InputError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("study", type=Path, help="a study file, or small, beach_o, leak_published, leak_fixed_test or label_versions")
+    add("--data", action="append", default=[], metavar="[NAME=]PATH", help="for one dataset, or all that have no path")
+    add_training(parser, "replaces the study's models; repeatable", action="append", default=[])
+    add("--scheduler", metavar="ADDRESS", help="run on this Dask cluster, whose workers see the same files")
+    add("--resume", type=Path, metavar="DIR", help="in place of --out: keep that folder's runs, and do the rest")
+    add_out(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    if args.resume and args.out:
+        raise InputError("--resume takes the place of --out. Give only one.")
+    from bottle_perception.training.framework import import_ultralytics
+
+    import_ultralytics()  # It names the install command, if that is needed.
+    from bottle_perception.reports.study_report import write_study_report
+    from bottle_perception.training.studies.benchmark import benchmark
+    from bottle_perception.training.studies.study import read_study
+
+    study = read_study(args.study, args.data, args.model, training_settings(args))
+    folder, result = benchmark(study, args.out, args.resume, args.scheduler)
+    print(write_study_report(folder, result))
+    if model := result["selection"]["file"]:
+        print(next_step("replay", "--model", model))
+    return int(not model or any(run["failure"] for run in result["runs"]))

@@ -1,0 +1,42 @@
+"""Refuses data that would train badly, or give a score that is too high."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from bottle_perception.curation.auditing.audit import audit
+from bottle_perception.datasets.dataset import Dataset
+from bottle_perception.datasets.findings import KINDS, Finding
+from bottle_perception.errors import CheckError, InputError
+
+LEAKS = ("exact_leak", "near_leak", "adjacent_frames")
+REMEDIES = {"errors": "fix", "leaks": "split"}
+
+
+def admit(dataset: Dataset, allow: Collection[str] = ()) -> tuple[Dataset, dict[str, Any]]:
+    """The images with sound labels, and what the audit found. `allow` holds `errors`, `leaks`, both or none."""
+    if unknown := set(allow) - REMEDIES.keys():
+        raise InputError(f"Only errors and leaks can be allowed, not {', '.join(sorted(map(str, unknown)))}.")
+    findings = audit(dataset, suspect=False).findings
+    found = {
+        "errors": [f for f in findings if KINDS[f.kind].severity == "error" and f.kind not in LEAKS],
+        "leaks": [f for f in findings if f.kind in LEAKS],
+    }
+    counts = {name: Counter(finding.kind for finding in faults) for name, faults in found.items()}
+    for name, verb in REMEDIES.items():
+        if found[name] and name not in allow:
+            kinds = ", ".join(f"{count} {kind}" for kind, count in counts[name].items())
+            raise CheckError(
+                f"{dataset.root}: has {name} ({kinds}). The first is {found[name][0].message} "
+                f"Run: bottle-perception {verb} {shlex.quote(str(dataset.root))}"
+            )
+    return sound_part(dataset, findings), {"allowed": sorted(allow), **counts}
+
+
+def sound_part(dataset: Dataset, findings: Iterable[Finding]) -> Dataset:
+    """The images that are there, with labels that can be trusted."""
+    spoilt = {finding.sample for finding in findings if finding.spoils_labels or finding.kind == "missing_image"}
+    return dataset.having(s for row, s in enumerate(dataset.samples) if s.labels is not None and row not in spoilt)

@@ -1,0 +1,75 @@
+"""Puts FP16 or INT8 into an ONNX graph, where ONNX Runtime and every TensorRT version can read it."""
+
+from __future__ import annotations
+
+import logging
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+
+
+def to_fp16(source: Path, target: Path) -> None:
+    """The decoding stays in FP32, since FP16 has steps of half a pixel at 640."""
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
+
+    model = onnx.load(source)
+    converted = OnnxModel(convert_float_to_float16(model, keep_io_types=True, node_block_list=_decoding(model)))
+    converted.topological_sort()
+    onnx.save(converted.model, target)
+
+
+def to_int8(source: Path, target: Path, inputs: Iterator[np.ndarray]) -> None:
+    """Symmetric Q/DQ pairs before full convolutions. The first, the depthwise ones and the head would lose most."""
+    from onnxruntime import quantization
+
+    model = onnx.load(source)
+    convolutions = [node for node in model.graph.node if node.op_type == "Conv"]
+    head = _head(model)
+    chosen = [
+        node.name
+        for node in convolutions[1:]
+        if not node.name.startswith(head) and all(a.i == 1 for a in node.attribute if a.name == "group")
+    ]
+    feeds = ({model.graph.input[0].name: planes} for planes in inputs)
+    options = {
+        "ActivationSymmetric": True,
+        "QuantizeBias": False,
+        "OpTypesToExcludeOutputQuantization": ["Conv"],
+        "CalibMovingAverage": True,  # The mean of the images' extremes, so that one outlier does not set the scale.
+    }
+    logging.disable(logging.WARNING)  # It advises a simplification that has been done.
+    try:
+        quantization.quantize_static(
+            source,
+            target,
+            SimpleNamespace(get_next=lambda: next(feeds, None)),
+            op_types_to_quantize=["Conv"],
+            per_channel=True,
+            nodes_to_quantize=chosen,
+            extra_options=options,
+        )
+    finally:
+        logging.disable(logging.NOTSET)
+
+
+def _head(model: onnx.ModelProto) -> str:
+    """How the names of the last layer's nodes begin."""
+    layers = (re.match(r"/model\.(\d+)/", node.name) for node in model.graph.node)
+    return f"/model.{max(int(layer[1]) for layer in layers if layer)}/"
+
+
+def _decoding(model: onnx.ModelProto) -> list[str]:
+    """The nodes that lead to no learnt convolution."""
+    learnt: set[str] = set()
+    names = []
+    for node in reversed(model.graph.node):
+        if (node.op_type == "Conv" and "/dfl/" not in node.name) or learnt.intersection(node.output):
+            learnt.update(node.input)
+        else:
+            names.append(node.name)
+    return names

@@ -1,0 +1,88 @@
+"""Scores every run with the one evaluator, and sums the seeds up."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bottle_perception.datasets.dataset import Dataset
+from bottle_perception.datasets.formats import read_dataset
+from bottle_perception.datasets.prelabels import count_unreviewed
+from bottle_perception.detection.detector import DEFAULT_CONFIDENCE
+from bottle_perception.evaluation.metrics import evaluate
+from bottle_perception.evaluation.predictions import read_results
+from bottle_perception.evaluation.resampling import Draws
+from bottle_perception.evaluation.subsets import Subset, subset_of
+from bottle_perception.evaluation.thresholds import choose_thresholds
+from bottle_perception.files import read_json
+from bottle_perception.training.gate import sound_part
+from bottle_perception.training.record import read_record
+from bottle_perception.training.studies.job import DONE
+from bottle_perception.training.studies.runs import Run, Target
+
+FIGURES = ("map50", "map50_95", "precision", "recall")
+COSTS = ("parameters", "gflops", "megabytes", "minutes", "epochs", "latency_ms")
+
+
+class Scorer:
+    def __init__(self) -> None:
+        self._datasets: dict[Path, Dataset] = {}
+        self.draws: dict[Target, Draws] = {}
+
+    def score(self, run: Run) -> None:
+        """Precision and recall are at the threshold with the best F1 on the run's own validation."""
+        subsets = {name: self._subset(target, run.predictions(name)) for name, target in run.targets.items()}
+        run.validation = subsets["val"].judged
+        confidence = choose_thresholds(run.validation, 1)["best_f1"] or DEFAULT_CONFIDENCE
+        scores = {
+            name: evaluate(subset.judged, confidence, self.draws[run.targets[name]]) for name, subset in subsets.items()
+        }
+        run.facts = {"family": "external", "scores": scores}
+        if run.folder:
+            record = read_record(run.folder / "train")
+            minutes = sum(epoch["seconds"] for epoch in record["epochs"]) / 60
+            run.facts |= {**read_json(run.folder / DONE), "minutes": minutes, "epochs": len(record["epochs"])}
+            run.facts |= {"batch": record["batch"], "sha256": record["sha256"], "history": record["epochs"]}
+
+    def _subset(self, target: Target, predictions: Path) -> Subset:
+        if target.path not in self._datasets:
+            self._datasets[target.path] = read_dataset(target.path)
+        dataset = self._datasets[target.path]
+        sound = {sample.image for sample in sound_part(dataset, dataset.findings).samples}
+        rows = [n for n, s in enumerate(dataset.samples) if s.image in sound and target.split in (s.split, "all")]
+        subset = subset_of(dataset, read_results(predictions, dataset, {}), rows, {})
+        if target not in self.draws:
+            count_unreviewed(subset.dataset.samples, target.path)
+            self.draws[target] = Draws.of(subset.groups[0])
+        return subset
+
+
+def by_model(runs: Sequence[Run]) -> dict[tuple[str, str], list[Run]]:
+    """The runs that were scored, by dataset and model."""
+    groups: dict[tuple[str, str], list[Run]] = {}
+    for run in runs:
+        if not run.failure:
+            groups.setdefault((run.dataset, run.contender.name), []).append(run)
+    return groups
+
+
+def summaries(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
+    """For each dataset and model, the mean and the sample's standard deviation over the seeds."""
+    for (dataset, model), group in by_model(runs).items():
+        scores = {
+            name: {key: _spread([run.facts["scores"][name][key] for run in group]) for key in FIGURES}
+            for name in group[0].targets
+        }
+        costs = {key: _spread([run.facts.get(key) for run in group])["mean"] for key in COSTS}
+        yield {"dataset": dataset, "model": model, "seeds": len(group), **costs, "scores": scores}
+
+
+def _spread(values: Sequence[float | None]) -> dict[str, float | None]:
+    known = [value for value in values if value is not None]
+    return {
+        "mean": float(np.mean(known)) if known else None,
+        "sd": float(np.std(known, ddof=1)) if len(known) > 1 else None,
+    }

@@ -1,0 +1,9 @@
+# bottle-perception benchmark small --data DATASET
+# From scratch, so that it downloads no weights. On 500 images it takes a few minutes of two CPU cores.
+title: A small study
+datasets:
+  data:
+    split: {val: 0.15, test: 0.15}
+models: [yolov8n.yaml, yolo11n.yaml]
+seeds: [42, 123]
+recipe: {imgsz: 192, epochs: 25, batch: 8, nbs: 8, optimizer: AdamW, lr0: 0.002, warmup_bias_lr: 0, close_mosaic: 5}
