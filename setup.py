@@ -3,7 +3,7 @@ from glob import glob
 from setuptools import find_packages, setup
 
 NAME = "bottle_perception"
-NODES = ("player", "detector", "metrics", "logger")
+NODES = ("player", "camera", "detector", "localizer", "visualizer", "metrics", "logger", "recorder")
 
 setup(
     name=NAME,
@@ -46,6 +46,7 @@ setup(
             "transformers>=4.45",
             "ultralytics-opencv-headless>=8.4.190,<8.5",
         ],
+        "camera": ["pyrealsense2"],
         "test": ["pytest"],
     },
     entry_points={

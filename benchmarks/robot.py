@@ -66,7 +66,13 @@ def whole_replay(args, scratch):
     def nodes(out):
         space = new_namespace()
         player, detector = node("player", space, recording=args.recording), node("detector", space, lossless=True)
-        return [player, detector, node("metrics", space), node("logger", space, out=out)]
+        return [
+            player,
+            detector,
+            node("localizer", space, lossless=True),
+            node("metrics", space),
+            node("logger", space, out=out),
+        ]
 
     command = [sys.executable, "-m", "bottle_perception", "replay", args.recording, "--out"]
     contenders = {

@@ -36,6 +36,14 @@ def detection_marks(boxes: Boxes, names: Sequence[str]) -> list[Mark]:
     return [Mark("detection", xyxy, f"{names[key]} {score:.2f}") for xyxy, key, score in rows]
 
 
+def annotated(picture: Picture, boxes: Boxes, titles: Sequence[tuple[str, str]], truth: Boxes | None) -> np.ndarray:
+    """An RGB copy with detections, each with its class and track, over any labels, which are in shares."""
+    marks = [Mark("label", xyxy) for xyxy in truth.scaled(*picture.size[::-1]).xyxy] if truth else []
+    for xyxy, score, (name, track) in zip(boxes.xyxy, boxes.scores, titles, strict=True):
+        marks.append(Mark("detection", xyxy, f"{name}{f' #{track}' if track else ''} {score:.2f}"))
+    return drawn(picture, marks)
+
+
 def drawn(picture: Picture, marks: Iterable[Mark], side: int | None = None) -> np.ndarray:
     """An RGB copy with the marks, scaled so that its longer side is `side`."""
     height, width = picture.size

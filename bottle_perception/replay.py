@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,6 +24,8 @@ from bottle_perception.runs.outcome import Outcome, Processed, Skipped
 from bottle_perception.runs.scorer import Scorer
 from bottle_perception.runs.tables import read_table
 from bottle_perception.runs.writer import RunWriter, Status
+from bottle_perception.tracking.locating import locate, positions
+from bottle_perception.tracking.tracker import Tracker
 
 
 class Source(NamedTuple):
@@ -54,13 +57,14 @@ def replay(
     classes: str | None = None,
     backend: str = "auto",
     topic: str = "",
+    ignore: str = "",
     stop: threading.Event | None = None,
 ) -> Run:
     """Detect in every frame of a recording, by default the demo, and write a run folder.
 
     Setting `stop` ends the run early, with valid files. Raises `InputError`.
     """
-    detector = Detector(model, confidence, classes, backend, lossless_workers())
+    detector = Detector(model, confidence, classes, backend, lossless_workers(), ignore)
     source = open_source(recording, topic)
     labels = annotations or source.labels
     scorer = Scorer(read_annotations(labels, source.recording), detector.classes, confidence) if labels else None
@@ -92,24 +96,26 @@ def start_run(
     out: str | Path | None,
     recording: dict[str, Any],
     model: dict[str, Any],
-    classes: dict[int, str],
+    classes: Mapping[int, str],
     rate: float | None,
+    most_bytes: float | None = None,
 ) -> RunWriter:
     """`recording` and `model` are their descriptions. `rate` is the player's, or None without ROS."""
     facts = {"recording": recording, "model": model, "settings": {"ros": rate is not None, "rate": rate or 0.0}}
-    return RunWriter(output_folder(out, "replay"), classes, model["confidence"], facts)
+    return RunWriter(output_folder(out, "replay"), classes, facts, most_bytes)
 
 
 def progress(recording: Recording, items: Iterator[Any]) -> Iterator[Any]:
     return iter(tqdm(items, total=recording.count, unit="frame", leave=False, disable=None))
 
 
-def finish(writer: RunWriter, status: Status, recording: Recording, metrics: dict[str, Any] | None) -> Run:
+def finish(writer: RunWriter, status: Status, recording: Recording | None, metrics: dict[str, Any] | None) -> Run:
     """Complete the run's files. Raises `InputError` if not one frame could be read."""
     unreadable = writer.all_bad and status == "complete"
-    summary = writer.finish("failed" if unreadable else status, recording.cut_off, metrics)
-    write_report(writer.folder, summary, recording)
-    if unreadable:
+    summary = writer.finish("failed" if unreadable else status, bool(recording and recording.cut_off), metrics)
+    with suppress(*[OSError] * bool(writer.stopped)):
+        write_report(writer.folder, summary, recording)
+    if recording and unreadable:
         reason = next(read_table(writer.folder, "skipped"))["reason"]
         raise InputError(f"{recording.path}: no frame can be read. The first fails because {reason}. Check the file.")
     return Run(writer.folder, summary)
@@ -124,8 +130,13 @@ def _detect_all(detector: Detector, recording: Recording, candidates: bool) -> I
             return Skipped(frame.number, "bad", str(error))
         height, width = picture.size
         boxes, timing = detector.timed(picture, candidates)
-        return Processed(
-            frame.number, frame.stamp_ns, width, height, boxes, timing, (time.perf_counter() - start) * 1000
-        )
+        latency_ms = (time.perf_counter() - start) * 1000
+        places = locate(boxes.above(detector.confidence), frame.intrinsics, frame.depth)
+        return Processed(frame.number, frame.stamp_ns, width, height, boxes, timing, latency_ms, (), positions(places))
 
-    return Workers(detect).map(recording.frames())
+    tracker = Tracker()
+    for outcome in Workers(detect).map(recording.frames(depth=True)):
+        if isinstance(outcome, Processed):
+            tracks = tracker.update(outcome.boxes.above(detector.confidence), outcome.width, outcome.stamp_ns)
+            outcome = outcome._replace(tracks=tracks)
+        yield outcome

@@ -1,19 +1,44 @@
-# The nodes read their defaults from this file. A copy of it works with --params-file.
+# The nodes read their defaults from this file. A copy of it works with params:= and --params-file.
 /**/player:
   ros__parameters:
     recording: ""
     topic: ""
     rate: 0.0
-    consumers: "detector,metrics,logger"
+    consumers: "detector,localizer,metrics,logger"
     patience: 120.0
+/**/camera:
+  ros__parameters:
+    serial: ""
+    profile: "1280x720x30"
+    depth_profile: "848x480x30"
+    exposure: 0.0
+    playback: ""
+    name: ""
+    driver: false
 /**/detector:
   ros__parameters:
     model: ""
     confidence: 0.25
     classes: ""
     backend: "auto"
+    ignore: ""
+    compressed: false
     lossless: false
+    lasting_ids: false
     autostart: true
+/**/localizer:
+  ros__parameters:
+    min_range: 0.15
+    max_range: 6.0
+    target_frame: ""
+    fixed_frames: "odom,map,world"
+    compressed: false
+    lossless: false
+    source: "player"
+/**/visualizer:
+  ros__parameters:
+    annotations: ""
+    compressed: false
 /**/metrics:
   ros__parameters:
     annotations: ""
@@ -21,3 +46,10 @@
   ros__parameters:
     out: ""
     await_metrics: true
+    source: "player"
+    max_megabytes: 1000.0
+/**/recorder:
+  ros__parameters:
+    max_gigabytes: 20.0
+    compressed: false
+    lossless: false

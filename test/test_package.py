@@ -8,7 +8,8 @@ from support.runs import ROOT
 
 # A part imports only from those before it.
 ORDER = """errors files machine stopping parallel pixels boxes drawing
-recordings detection datasets similarity evaluation curation training runs reports audit demo replay nodes cli"""
+recordings detection tracking datasets similarity evaluation curation training runs reports audit demo replay nodes
+doctor cli"""
 ONLY_IN = {"rclpy": ["nodes"], "torch": ["training", "similarity"], "ultralytics": ["training"]}
 
 

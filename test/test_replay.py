@@ -12,10 +12,11 @@ import cv2
 import numpy as np
 import pytest
 
-from bottle_perception import Detector
+from bottle_perception import Detector, open_recording
 from bottle_perception.files import shipped
 from bottle_perception.replay import replay
 from support.bags import COLOUR, DEPTH, Messages, noise
+from support.datasets import done
 from support.runs import DATA, assert_same_run, assert_valid, needs_data, rows, summary_of, wait_for_frames
 
 COMMAND = [sys.executable, "-m", "bottle_perception", "replay"]
@@ -203,3 +204,11 @@ def test_real_photos_score_well_and_the_default_path_loses_little(tmp_path):
     )
     assert default["metrics"]["map50"] >= 0.85
     assert default["metrics"]["map50_95"] >= exact["metrics"]["map50_95"] - 0.005
+
+
+def test_the_video_shows_every_frame_with_its_boxes(drive, tmp_path):
+    done("replay", drive / "demo.bag", "--annotations", drive / "labels", "--video", "--out", tmp_path)
+    pictures = [frame.read().rgb() for frame in open_recording(tmp_path / "annotated.mp4").frames()]
+    box = rows(tmp_path, "detections")[0]
+    edge = pictures[0][round(float(box["y2"])), round((float(box["x1"]) + float(box["x2"])) / 2)].astype(int)
+    assert (len(pictures), edge[2] - edge[0] > 60) == (24, True)

@@ -1,4 +1,4 @@
-"""Export a trained checkpoint for replay and the robot, and check each file against it."""
+"""Export a model for replay and the robot, and check each file against it."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from pathlib import Path
 
 from bottle_perception.cli.options import add_camera, add_out, next_step
 
-FORMATS = ("onnx", "fp16", "int8", "torchscript")
+FORMATS = ("onnx", "fp16", "int8", "torchscript", "tensorrt", "tensorrt-int8")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=Path, help="an Ultralytics .pt; loading one runs its code, so trust its source")
+    add("model", type=Path, help="an FP32 .onnx, or a .pt that you trust: loading one runs its code")
     add("--format", choices=FORMATS, action="append", help="repeatable (default: onnx, in FP32)")
     add("--imgsz", type=int, metavar="N", help="the input's long side (default: as it was trained)")
     add_camera(parser, "fix the input's shape to this camera's aspect (default: any shape)")
@@ -26,6 +26,6 @@ def run(args: argparse.Namespace) -> int:
 
     result = export(args.model, args.out, args.format or FORMATS[:1], args.imgsz, args.camera, args.data)
     print(write_export_report(result))
-    for model in [file for file in result.files if file.suffix == ".onnx"][:1]:
+    for model in [file for file in result.files if file.suffix != ".torchscript"][:1]:
         print(next_step("replay", "--model", model))
     return int(len(result.files) < len(result.summary["exports"]))

@@ -11,6 +11,7 @@ from bottle_perception.cli import (
     audit,
     benchmark,
     diff,
+    doctor,
     evaluate,
     export,
     fix,
@@ -29,7 +30,7 @@ from bottle_perception.files import refuse_used
 # A verb imports its work inside `run`, so that --help answers at once.
 DATA_VERBS = (sample, audit, fix, merge, split, diff, relabel)
 MODEL_VERBS = (train, benchmark, export, latency, predict, evaluate)
-VERBS = {verb.__name__.rpartition(".")[2]: verb for verb in (replay, *DATA_VERBS, *MODEL_VERBS)}
+VERBS = {verb.__name__.rpartition(".")[2]: verb for verb in (replay, *DATA_VERBS, *MODEL_VERBS, doctor)}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -53,7 +53,7 @@ def add_detection(parser: argparse.ArgumentParser) -> None:
 
 
 def add_backend(parser: argparse.ArgumentParser) -> None:
-    text = "cuda, openvino, openvino-fp32, cpu, or auto for the fastest"
+    text = "tensorrt, cuda, openvino, openvino-fp32, cpu, or auto for the fastest"
     parser.add_argument("--backend", default="auto", metavar="B", help=text)
 
 

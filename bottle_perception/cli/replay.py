@@ -9,7 +9,7 @@ from bottle_perception.cli.options import add_detection, add_out
 from bottle_perception.errors import InputError
 from bottle_perception.stopping import stop_on_signals
 
-SHARED = ("recording", "out", "model", "annotations", "confidence", "classes", "backend", "topic")
+SHARED = ("recording", "out", "model", "annotations", "confidence", "classes", "backend", "topic", "ignore")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--annotations", type=Path, metavar="DIR", help="labels of frames named frame_000123, to score against")
     add_detection(parser)
     add("--topic", metavar="T", help="the image topic, where a bag has several")
+    add("--ignore", metavar="X1,Y1,X2,Y2", help="report nothing there; in shares of the image, several joined by ;")
+    add("--video", action="store_true", help="also write annotated.mp4")
     add("--ros", action="store_true", help="run the ROS 2 nodes, composed in this process")
     add(
         "--rate",
@@ -50,4 +52,8 @@ def run(args: argparse.Namespace) -> int:
 
         result = replay(**options, stop=stop)
     print(summary_text(*result))
+    if args.video and not result.exit_status:
+        from bottle_perception.reports.video import write_video
+
+        print(f"Video: {write_video(*result, stop)}")
     return result.exit_status

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import threading
 import time
 from collections.abc import Iterable
@@ -13,8 +14,9 @@ import numpy as np
 
 from bottle_perception.boxes import Boxes
 from bottle_perception.detection import decode
-from bottle_perception.detection.backends.backend import Backend, Slot
+from bottle_perception.detection.backends.backend import Backend, Slot, UnavailableError
 from bottle_perception.detection.backends.choice import start_backend
+from bottle_perception.detection.ignoring import ignored, parse_regions
 from bottle_perception.detection.letterbox import Letterbox
 from bottle_perception.detection.model import REMEDY, Model, Shape, load_model
 from bottle_perception.errors import InputError
@@ -35,11 +37,12 @@ class Detector:
     """Runs an Ultralytics detection export. Any thread may call it.
 
     Args:
-        model: An `.onnx` file or an OpenVINO folder. The default finds bottles.
+        model: An `.onnx` or `.engine` file, or an OpenVINO folder. The default finds bottles.
         confidence: The least score of a box, from 0.001 to 1.
         classes: The names or numbers of the classes to report, as a list or joined by commas. The default is all.
-        backend: `cuda`, `openvino`, `openvino-fp32`, `cpu`, or `auto` for the fastest that is installed.
+        backend: `tensorrt`, `cuda`, `openvino`, `openvino-fp32`, `cpu`, or `auto` for the fastest that is installed.
         workers: How many threads will call at once. The cores are shared out among them.
+        ignore: Regions as `x1,y1,x2,y2` in shares of the image, joined by `;`. A box mostly inside is not reported.
 
     Raises:
         InputError: The model, a class or the backend cannot be used.
@@ -52,16 +55,11 @@ class Detector:
         classes: Iterable[str | int] | str | None = None,
         backend: str = "auto",
         workers: int = 1,
+        ignore: str = "",
     ) -> None:
-        if not CANDIDATE_CONFIDENCE <= confidence <= 1:
-            raise InputError(
-                f"A confidence of {confidence} is out of range. Give one from {CANDIDATE_CONFIDENCE} to 1."
-            )
-        self.confidence = confidence
         loaded, self._backend = self._start(model, backend, workers)
         self.path, self.names = loaded.path, loaded.names
-        self.classes = self._choose(classes)
-        self._wanted = np.isin(np.arange(len(self.names)), list(self.classes))
+        self._adjust(confidence, classes, ignore)
         self.backend = self._backend.description
         self._size, self._stride = loaded.size, loaded.stride if loaded.any_shape else None
         self._needs_nms = loaded.needs_nms
@@ -96,6 +94,8 @@ class Detector:
         # On a grid of 1/256 px, corners survive the trip through a message's centre and size exactly.
         xyxy = np.round(fit.restore(boxes.xyxy) * 256) / 256
         boxes = Boxes(xyxy, boxes.scores, boxes.classes)[(xyxy[:, 2:] > xyxy[:, :2]).all(axis=1)]
+        if len(self._ignored):
+            boxes = boxes[~ignored(boxes.xyxy, self._ignored, picture.size)]
         done = time.perf_counter()
         return boxes, Timing((drawn - start) * 1000, (inferred - drawn) * 1000, (done - inferred) * 1000)
 
@@ -107,21 +107,38 @@ class Detector:
             "backend": self.backend,
             "confidence": self.confidence,
             "classes": list(self.classes.values()),
+            "ignore": self._ignored.tolist(),
         }
+
+    def adjusted(self, confidence: float, classes: Iterable[str | int] | str | None, ignore: str) -> Detector:
+        """A detector that reports other boxes of the same loaded model."""
+        other = copy.copy(self)
+        other._adjust(confidence, classes, ignore)
+        return other
 
     def fit(self, image: Shape) -> Letterbox:
         """How an image of this height and width enters the model."""
         return Letterbox.fit(image, self._size, self._stride)
 
+    def _adjust(self, confidence: float, classes: Iterable[str | int] | str | None, ignore: str) -> None:
+        if not CANDIDATE_CONFIDENCE <= confidence <= 1:
+            raise InputError(
+                f"A confidence of {confidence} is out of range. Give one from {CANDIDATE_CONFIDENCE} to 1."
+            )
+        self.confidence, self.classes, self._ignored = confidence, self._choose(classes), parse_regions(ignore)
+        self._wanted = np.isin(np.arange(len(self.names)), list(self.classes))
+
     def _start(self, model: str | Path | None, backend: str, workers: int) -> tuple[Model, Backend]:
-        loaded = load_model(model)
-        return loaded, start_backend(backend, loaded, workers)
+        return start_backend(backend, load_model(model), workers)
 
     def _slot(self, shape: Shape) -> Slot:
         if not hasattr(self._local, "slot"):
             self._local.slot = lru_cache(maxsize=1)(self._backend.slot)
         with self._lock:
-            return self._local.slot(shape)
+            try:
+                return self._local.slot(shape)
+            except UnavailableError as error:
+                raise InputError(f"{self.path}: {error}.") from error
 
     def _decode(self, outputs: list[np.ndarray], canvas: Shape, confidence: float) -> Boxes:
         if self._backend.head:

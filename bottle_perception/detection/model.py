@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,20 +30,32 @@ class Model:
     any_shape: bool  # Whether it also takes inputs smaller than `size`.
     batch: int
     needs_nms: bool
-    graph: onnx.ModelProto | None  # None for an OpenVINO export.
+    graph: onnx.ModelProto | None  # None unless it is an ONNX file.
 
 
 def load_model(path: str | Path | None) -> Model:
-    """Read an `.onnx` file or an OpenVINO folder; by default the shipped model. Raises `InputError`."""
+    """Read an `.onnx` or `.engine` file, or an OpenVINO folder; by default the shipped model. Raises `InputError`."""
     path = Path(path).expanduser() if path else shipped("models", "bottle.onnx")
     if not path.exists():
         raise InputError(f"{path}: does not exist. Check the model's path.")
     if path.suffix.lower() == ".pt":
         raise InputError(f"{path}: is a PyTorch checkpoint. Make an .onnx of it with `bottle-perception export`.")
     try:
+        if path.suffix.lower() == ".engine":
+            facts = split_engine(path)[0]
+            names = [*facts["names"].values()] if isinstance(facts["names"], dict) else facts["names"]
+            batch = 1 if facts.get("args", {}).get("dynamic") else facts["batch"]
+            return described(path, {**facts, "names": names, "batch": batch}, False, None)
         return _load_openvino(path) if path.is_dir() or path.suffix == ".xml" else _load_onnx(path)
     except (KeyError, IndexError, TypeError, ValueError, SyntaxError, yaml.YAMLError) as error:
         raise InputError(f"{path}: lacks the class names and sizes that Ultralytics writes. {REMEDY}") from error
+
+
+def split_engine(path: Path) -> tuple[dict[str, Any], bytes]:
+    """The JSON that Ultralytics puts before a TensorRT plan, and that plan. Raises `ValueError` without one."""
+    content = path.read_bytes() if path.stat().st_size <= MAX_MODEL_BYTES else b""
+    end = 4 + int.from_bytes(content[:4], "little")
+    return dict(json.loads(content[4:end])), content[end:]
 
 
 def _load_onnx(path: Path) -> Model:

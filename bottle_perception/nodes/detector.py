@@ -1,12 +1,15 @@
-"""Turns images into detections."""
+"""Turns images into tracked detections."""
 
 from __future__ import annotations
 
 import time
-from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from diagnostic_msgs.msg import DiagnosticArray
+import numpy as np
+from rcl_interfaces.msg import SetParametersResult
 from rclpy.lifecycle import LifecycleNode, LifecycleState, TransitionCallbackReturn
 from std_msgs.msg import Header
 from vision_msgs.msg import Detection2DArray, LabelInfo, VisionInfo
@@ -16,18 +19,23 @@ from bottle_perception.detection.detector import CANDIDATE_CONFIDENCE, Detector
 from bottle_perception.detection.workers import Workers, lossless_workers
 from bottle_perception.errors import BadFrameError
 from bottle_perception.nodes import messages
-from bottle_perception.nodes.camera_input import CameraInput
+from bottle_perception.nodes.camera_input import COLOUR, CameraInput
 from bottle_perception.nodes.parameters import Spec, declare
 from bottle_perception.nodes.spinner import Spinner
-from bottle_perception.nodes.status import KEPT, LATCHED, Facts, Voice, diagnostic
+from bottle_perception.nodes.status import KEPT, LATCHED, Diagnostics, Facts, Voice
 from bottle_perception.recordings import wire
+from bottle_perception.runs.health import Health
+from bottle_perception.tracking.tracker import LastingTracker, Tracker
 
 PARAMETERS = {
-    "model": Spec("An Ultralytics .onnx or OpenVINO export. Empty means the bottle model."),
-    "confidence": Spec("The least score of a detection.", (CANDIDATE_CONFIDENCE, 1.0)),
-    "classes": Spec("The classes to report, joined by commas. Empty means all."),
-    "backend": Spec("cuda, openvino, openvino-fp32, cpu, or auto for the fastest."),
+    "model": Spec("An Ultralytics .onnx, .engine or OpenVINO export. Empty means the bottle model.", writable=True),
+    "confidence": Spec("The least score of a detection.", (CANDIDATE_CONFIDENCE, 1.0), writable=True),
+    "classes": Spec("The classes to report, joined by commas. Empty means all.", writable=True),
+    "backend": Spec("tensorrt, cuda, openvino, openvino-fp32, cpu, or auto for the fastest.", writable=True),
+    "ignore": Spec("Regions without detections: x1,y1,x2,y2 in shares of the image, joined by ;", writable=True),
+    "compressed": Spec("Read the image topic's compressed form."),
     "lossless": Spec("Queue every image and work on several at once, instead of taking the newest."),
+    "lasting_ids": Spec("After a restart, count track ids on from the last one."),
     "autostart": Spec("Configure and activate without a lifecycle manager."),
 }
 SUCCESS, FAILURE = TransitionCallbackReturn.SUCCESS, TransitionCallbackReturn.FAILURE
@@ -47,19 +55,18 @@ class DetectorNode(LifecycleNode):
 
     def __init__(self, **options: Any) -> None:
         super().__init__("detector", **options)
-        self._settings = declare(self, "detector", PARAMETERS)
+        self._settings = given = declare(self, "detector", PARAMETERS)
+        self.add_on_set_parameters_callback(self._on_parameters)
         self._detections = self.create_publisher(Detection2DArray, "detections", KEPT)
         self._candidates = self.create_publisher(Detection2DArray, "candidates", KEPT)
         self._labels = self.create_publisher(LabelInfo, "label_info", LATCHED)
         self._vision = self.create_publisher(VisionInfo, "vision_info", LATCHED)
-        self._diagnostics = self.create_publisher(DiagnosticArray, "/diagnostics", 10)
-        self._voice = Voice(self, "detector")
-        self._camera = CameraInput(self, self._on_image, self._settings.lossless)
+        self._voice, self._diagnostics, self._health = Voice(self, "detector"), Diagnostics(self), Health()
+        self._camera = CameraInput(self, COLOUR, self._on_image, given.lossless, given.compressed)
         self._workers = Workers(self._look)
         self._look_done = self.create_guard_condition(self._publish_finished)
-        self._counts = Counter(processed=0, bad=0)
-        self._last_image = 0.0
-        self._problem = ""
+        self._tracker = LastingTracker(self.get_fully_qualified_name()) if given.lasting_ids else Tracker()
+        self._shape = (720, 1280)
         self._ready: Facts = {}
         self._failure: Exception | None = None
         self._while_active: list[Any] = []
@@ -77,29 +84,21 @@ class DetectorNode(LifecycleNode):
 
     def _idle(self) -> bool:
         self._publish_finished(wait=True)
-        return time.monotonic() - self._last_image > 0.2
+        return time.monotonic() - self._health.last_image > 0.2
 
     def on_configure(self, state: LifecycleState) -> TransitionCallbackReturn:
-        given = self._settings
-        workers = lossless_workers() if given.lossless else 1
         try:
-            self._detector = Detector(given.model, given.confidence, given.classes, given.backend, workers)
+            self._adopt(self._load(self._settings))
         except Exception as error:  # rclpy would swallow it.
             self._failure = error
-            if not given.autostart:
+            if not self._settings.autostart:
                 self.get_logger().error(str(error))
             return FAILURE
-        self._model = self._detector.describe()
-        head = messages.header(self.get_clock().now().nanoseconds)
-        self._labels.publish(messages.label_info(head, self._detector.classes, given.confidence))
-        self._vision.publish(
-            VisionInfo(header=head, method=self._detector.backend, database_location=str(self._detector.path))
-        )
-        self.get_logger().info(f"{self._detector.path.name} runs with {self._detector.backend}")
         return SUCCESS
 
     def on_activate(self, state: LifecycleState) -> TransitionCallbackReturn:
         self._while_active = [self.create_timer(0.1, self._watch_graph), self.create_timer(1.0, self._diagnose)]
+        self._health.last_image = time.monotonic()
         self._watch_graph()
         return SUCCESS
 
@@ -111,11 +110,44 @@ class DetectorNode(LifecycleNode):
         return SUCCESS
 
     def on_cleanup(self, state: LifecycleState) -> TransitionCallbackReturn:
-        del self._detector
+        with suppress(AttributeError):
+            del self._detector
         return SUCCESS
 
     def on_shutdown(self, state: LifecycleState) -> TransitionCallbackReturn:
-        return self.on_deactivate(state)
+        self.on_deactivate(state)
+        return self.on_cleanup(state)
+
+    def _load(self, given: SimpleNamespace) -> Detector:
+        workers = lossless_workers() if given.lossless else 1
+        return Detector(given.model, given.confidence, given.classes, given.backend, workers, given.ignore)
+
+    def _adopt(self, detector: Detector) -> None:
+        self._detector, self._model = detector, detector.describe()
+        head = messages.header(self.get_clock().now().nanoseconds)
+        self._labels.publish(messages.label_info(head, detector.classes, detector.confidence))
+        self._vision.publish(VisionInfo(header=head, method=detector.backend, database_location=str(detector.path)))
+        self.get_logger().info(f"{detector.path.name} runs with {detector.backend}")
+
+    def _on_parameters(self, parameters: Sequence[Any]) -> SetParametersResult:
+        """The new detector has to work before the old one goes."""
+        changes = {each.name: each.value for each in parameters if each.name in PARAMETERS}
+        wanted, configured = SimpleNamespace(**{**vars(self._settings), **changes}), hasattr(self, "_detector")
+        if not changes:
+            return SetParametersResult(successful=True)
+        if wanted.lossless:
+            return SetParametersResult(successful=False, reason="A lossless replay keeps its settings.")
+        try:
+            if configured and not changes.keys() & {"model", "backend"}:
+                detector = self._detector.adjusted(wanted.confidence, wanted.classes, wanted.ignore)
+            else:
+                (detector := self._load(wanted)).detect(np.zeros((*self._shape, 3), np.uint8))
+        except Exception as error:  # Whatever a foreign file does, the robot must go on.
+            return SetParametersResult(successful=False, reason=str(error))
+        self._settings = wanted
+        if configured:
+            self._adopt(detector)
+        return SetParametersResult(successful=True)
 
     def _watch_graph(self) -> None:
         self._camera.refresh()
@@ -140,33 +172,36 @@ class DetectorNode(LifecycleNode):
     def _look(self, serialised: bytes) -> Look:
         head = None
         try:
-            image = wire.deserialise(serialised, "Image")
+            image = wire.deserialise(serialised, self._camera.kind)
             head = messages.header(wire.stamp_of(image), image.header.frame_id)
             picture = messages.picture_of(image, serialised)
         except BadFrameError as error:
             return Look(head, {"problem": str(error)})
         scoring = self._candidates.get_subscription_count() > 0
         boxes, timing = self._detector.timed(picture, scoring)
-        height, width = picture.size
+        height, width = self._shape = picture.size
         return Look(head, {"width": width, "height": height, **timing._asdict()}, boxes, scoring)
 
     def _publish(self, look: Look) -> None:
+        classes, facts = self._detector.classes, look.facts
         if look.boxes is None:
-            self._problem = f"Skipped a frame: {look.facts['problem']}"
-            self.get_logger().warning(self._problem, throttle_duration_sec=5)
+            self._health.bad(f"Skipped a frame: {facts['problem']}")
         else:
-            classes, confident = self._detector.classes, look.boxes.above(self._detector.confidence)
-            self._detections.publish(messages.detections(look.header, confident, classes))
-        self._last_image = time.monotonic()
-        done_ns = time.time_ns()
-        self._counts["bad" if look.boxes is None else "processed"] += 1
+            confident, stamp_ns = look.boxes.above(self._detector.confidence), wire.stamp_of(look)
+            tracks = self._tracker.update(confident, facts["width"], stamp_ns)
+            self._detections.publish(messages.detections(look.header, confident, classes, tracks))
+            work_ms = sum(value for key, value in facts.items() if key.endswith("_ms"))
+            self._health.processed(work_ms, (self.get_clock().now().nanoseconds - stamp_ns) / 10**6)
         if look.header:
-            self._voice.say("frame", wire.stamp_of(look), done_ns=done_ns, **look.facts)
+            self._voice.say("frame", wire.stamp_of(look), done_ns=time.time_ns(), **facts)
         if look.boxes is not None and look.with_candidates:
-            self._candidates.publish(messages.detections(look.header, look.boxes, self._detector.classes))
+            self._candidates.publish(messages.detections(look.header, look.boxes, classes))
 
     def _diagnose(self) -> None:
-        facts = {"backend": self._detector.backend, **{f"frames_{kind}": n for kind, n in self._counts.items()}}
-        now_ns = self.get_clock().now().nanoseconds
-        self._diagnostics.publish(diagnostic(now_ns, self.get_fully_qualified_name(), facts, self._problem))
-        self._problem = ""
+        facts, problem = self._health.report()
+        silent = self._health.silent and not self._settings.lossless  # The player may be rendering, or done.
+        self._diagnostics.publish(
+            {"backend": self._detector.backend, **facts}, self._camera.hint() if silent else problem, silent
+        )
+        if not self._settings.lossless:
+            self._ready = {}  # So it is said again, for a logger that has restarted.

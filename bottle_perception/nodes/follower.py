@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 
 from rclpy.node import Node
 from vision_msgs.msg import Detection2DArray
 
 from bottle_perception.detection.detector import Timing
-from bottle_perception.nodes.messages import boxes_of
+from bottle_perception.nodes.messages import boxes_of, tracks_of
 from bottle_perception.nodes.spinner import Spinner
 from bottle_perception.nodes.status import KEPT, PROGRESS_EVERY, Facts, Heard, Voice
 from bottle_perception.recordings.frames import Recording
 from bottle_perception.recordings.opening import open_recording
 from bottle_perception.recordings.wire import stamp_of
-from bottle_perception.runs.ledger import Ledger, Seen, Sent
+from bottle_perception.runs.ledger import Ledger, Placed, Seen, Sent
 from bottle_perception.runs.outcome import Outcome
 
 GRACE_S = 3.0
+ROBOT_PATIENCE_S = 3.0
 
 
 class Follower:
-    def __init__(self, node: Node, role: str) -> None:
-        self._node, self._ledger = node, Ledger()
+    """`source` is the node that announces the frames: the `player`, or a robot's `camera`."""
+
+    def __init__(self, node: Node, role: str, source: str = "player") -> None:
+        self.live = source != "player"
+        self._node, self._ledger = node, Ledger(ROBOT_PATIENCE_S if self.live else math.inf)
+        self.names: dict[int, str] = {}  # Of every class that has come.
         self.voice = Voice(node, role)
-        self.player = Heard(node, "player", lambda stamp_ns, facts: self._ledger.sent(stamp_ns, Sent(**facts)))
+        self.player = Heard(node, source, self._on_sent)
         self.detector = Heard(node, "detector", self._on_seen)
 
     @property
@@ -33,7 +39,7 @@ class Follower:
 
     @property
     def complete(self) -> bool:
-        return "end" in self.player and self._ledger.settled_count >= self.player["end"]["frames"]
+        return not self.live and "end" in self.player and self._ledger.settled_count >= self.player["end"]["frames"]
 
     @property
     def classes(self) -> dict[int, str]:
@@ -51,9 +57,14 @@ class Follower:
         numbers = {name: key for key, name in self.classes.items()}
 
         def on_boxes(message: Detection2DArray) -> None:
-            self._ledger.boxes(stamp_of(message), boxes_of(message, numbers))
+            self._ledger.boxes(stamp_of(message), boxes_of(message, numbers), tracks_of(message))
+            self.names.update({key: name for name, key in numbers.items()})
 
         self._node.create_subscription(Detection2DArray, topic, on_boxes, KEPT)
+
+    def listen_for_places(self) -> None:
+        self._ledger.awaits_places = "localizer" in self.player["start"]["consumers"]
+        Heard(self._node, "localizer", lambda stamp_ns, facts: self._ledger.placed(stamp_ns, Placed(**facts)))
 
     def close(self) -> None:
         for heard in (self.player, self.detector):
@@ -68,11 +79,18 @@ class Follower:
         def last_news() -> bool:
             return spinner.despite_stop(lambda: "end" in self.player, GRACE_S) and spinner.despite_stop(news, GRACE_S)
 
-        while not self.complete and (spinner.until(news) or last_news()):
+        while not self.complete and (spinner.until(news) or (not self.live and last_news())):
             for outcome in self._ledger.settled():
                 yield outcome
                 if outcome.number % PROGRESS_EVERY == 0:
                     self.voice.say("progress", frames=outcome.number + 1)
+        if self.live:
+            spinner.despite_stop(lambda: False, 0.5)
+            self._ledger.give_up()
+            yield from self._ledger.settled()
+
+    def _on_sent(self, stamp_ns: int, facts: Facts) -> None:
+        self._ledger.sent(stamp_ns, Sent(*(facts[key] for key in Sent._fields)))
 
     def _on_seen(self, stamp_ns: int, facts: Facts) -> None:
         timing = Timing(*(facts.pop(name, 0.0) for name in Timing._fields))

@@ -19,15 +19,28 @@ from bottle_perception.stopping import stop_on_signals
 if TYPE_CHECKING:
     from bottle_perception.replay import Run
 
-NODES = {"player": "Player", "detector": "DetectorNode", "metrics": "Metrics", "logger": "Logger"}
+REPLAY = ("player", "detector", "localizer", "visualizer", "metrics", "logger")
+WITH_IMAGES = ("player", "camera", "detector", "visualizer")
 
 
 def player() -> int:
     return _run_alone("player")
 
 
+def camera() -> int:
+    return _run_alone("camera")
+
+
 def detector() -> int:
     return _run_alone("detector")
+
+
+def localizer() -> int:
+    return _run_alone("localizer")
+
+
+def visualizer() -> int:
+    return _run_alone("visualizer")
 
 
 def metrics() -> int:
@@ -38,8 +51,12 @@ def logger() -> int:
     return _run_alone("logger")
 
 
+def recorder() -> int:
+    return _run_alone("recorder")
+
+
 def replay_composed(options: Mapping[str, Any], stop: threading.Event) -> Run:
-    """Run the four nodes over DDS, a thread each. Each takes from `options` the parameters that it has."""
+    """Run a replay's nodes over DDS, a thread each. Each takes from `options` the parameters that it has."""
     stay_on_localhost()
     apply_profile()
     with _ros([]):
@@ -48,7 +65,7 @@ def replay_composed(options: Mapping[str, Any], stop: threading.Event) -> Run:
         values = {**options, "lossless": not options["rate"]}
         overrides = [Parameter(name, value=str(v) if isinstance(v, Path) else v) for name, v in values.items()]
         # A namespace of its own keeps it apart from other replays, and from a robot that is running.
-        nodes = [_make(role, namespace=f"replay_{os.getpid()}", parameter_overrides=overrides) for role in NODES]
+        nodes = [_make(role, namespace=f"replay_{os.getpid()}", parameter_overrides=overrides) for role in REPLAY]
         with ThreadPoolExecutor(len(nodes)) as pool:
             runs = [pool.submit(_run, node, stop) for node in nodes]
             wait(runs, return_when=FIRST_COMPLETED)
@@ -61,7 +78,7 @@ def replay_composed(options: Mapping[str, Any], stop: threading.Event) -> Run:
 
 def _run_alone(role: str) -> int:
     stop = stop_on_signals()
-    if role in ("player", "detector"):  # The others carry no images, and shared memory may be scarce.
+    if role in WITH_IMAGES:  # The others send no images, and shared memory may be scarce.
         apply_profile()
     try:
         with _ros(sys.argv):
@@ -101,7 +118,7 @@ def _make(role: str, **options: Any) -> Any:
         raise InputError(
             f"{sys.executable} has no module {error.name}. Run colcon with a Python that has requirements/run.txt."
         ) from error
-    return getattr(module, NODES[role])(**options)
+    return getattr(module, "DetectorNode" if role == "detector" else role.capitalize())(**options)
 
 
 def _run(node: Any, stop: threading.Event) -> Any:

@@ -18,15 +18,16 @@ from bottle_perception.files import read_text, shipped
 class Spec(NamedTuple):
     description: str
     limits: tuple[float, float] | None = None
+    writable: bool = False
 
 
 def declare(node: Node, role: str, specs: Mapping[str, Spec]) -> SimpleNamespace:
-    """The parameters' values. They are read-only, since a run records the settings that it began with."""
+    """The parameters' values."""
     defaults = yaml.safe_load(read_text(shipped("config", "defaults.yaml")))[f"/**/{role}"]["ros__parameters"]
     values = {}
-    for name, (description, limits) in specs.items():
+    for name, (description, limits, writable) in specs.items():
         ranges = [FloatingPointRange(from_value=limits[0], to_value=limits[1])] if limits else []
-        descriptor = ParameterDescriptor(description=description, read_only=True, floating_point_range=ranges)
+        descriptor = ParameterDescriptor(description=description, read_only=not writable, floating_point_range=ranges)
         try:
             values[name] = node.declare_parameter(name, defaults[name], descriptor).value
         except ParameterException as error:

@@ -5,21 +5,16 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
-import numpy as np
 from rclpy.node import Node
-from rclpy.qos import DurabilityPolicy, QoSProfile
-from sensor_msgs.msg import CameraInfo, Image
 
-from bottle_perception.errors import BadFrameError, InputError
-from bottle_perception.nodes import messages
+from bottle_perception.errors import InputError
+from bottle_perception.nodes.camera_output import IMAGES_KEPT, CameraOutput
 from bottle_perception.nodes.parameters import Spec, declare
 from bottle_perception.nodes.spinner import Spinner
 from bottle_perception.nodes.status import Heard, Voice
-from bottle_perception.recordings.frames import SECOND_NS, Frame, Intrinsics
-from bottle_perception.recordings.wire import serialise_image
+from bottle_perception.recordings.frames import SECOND_NS, Frame
 from bottle_perception.replay import open_source
 
 PARAMETERS = {
@@ -29,39 +24,31 @@ PARAMETERS = {
     "consumers": Spec("The nodes to wait for, joined by commas."),
     "patience": Spec("Seconds to wait for a silent consumer before failing.", (1.0, 86400.0)),
 }
-IMAGES_AHEAD = 6  # Of the detector.
 BYTES_AHEAD = 18 << 20  # Leaves room for depth in the 28 MB of shared memory.
 FRAMES_AHEAD = 64  # Of the consumers that get no images.
-CAMERA_QOS = QoSProfile(depth=IMAGES_AHEAD, durability=DurabilityPolicy.TRANSIENT_LOCAL)
-
-
-class Stream:
-    """An image topic and its camera info."""
-
-    def __init__(self, node: Node, name: str, image_topic: str) -> None:
-        self.frame_id = f"camera_{name}_optical_frame"
-        self.images = node.create_publisher(Image, f"{name}/{image_topic}", CAMERA_QOS)
-        self._infos = node.create_publisher(CameraInfo, f"{name}/camera_info", CAMERA_QOS)
-
-    def describe(self, stamp_ns: int, lens: Intrinsics | None) -> None:
-        if lens and self._infos.get_subscription_count():
-            self._infos.publish(messages.camera_info(messages.header(stamp_ns, self.frame_id), lens))
 
 
 class Player(Node):
     def __init__(self, **options: Any) -> None:
         super().__init__("player", **options)
         self._settings = declare(self, "player", PARAMETERS)
-        self._colour, self._depth = Stream(self, "color", "image_raw"), Stream(self, "depth", "image_rect_raw")
         self._voice = Voice(self, "player")
+        self._output = CameraOutput(self, self._voice)
+        self._image_takers = ("detector", "localizer", *["recorder"] * (not self._settings.rate))
         self._consumers = {name: Heard(self, name) for name in self._settings.consumers.replace(",", " ").split()}
-        self._unseen: deque[int] = deque(maxlen=IMAGES_AHEAD)  # The stamps of the latest images.
+        self._unseen: deque[int] = deque(maxlen=IMAGES_KEPT)  # The stamps of the latest images.
         self._due = 0.0
 
     def run(self, spinner: Spinner) -> None:
         source = open_source(self._settings.recording, self._settings.topic)
         labels = source.labels and str(source.labels)
-        self._voice.say("start", recording=source.describe(), annotations=labels, rate=self._settings.rate)
+        self._voice.say(
+            "start",
+            recording=source.describe(),
+            annotations=labels,
+            rate=self._settings.rate,
+            consumers=list(self._consumers),
+        )
         played, complete = 0, False
         if self._wait(spinner, self._ready):
             for frame in source.recording.frames(depth=True):
@@ -76,33 +63,20 @@ class Player(Node):
             spinner.despite_stop(lambda: all(self._finished(*entry) for entry in self._consumers.items()), 3)
 
     def _ready(self, name: str, heard: Heard) -> bool:
-        return "ready" in heard and (name != "detector" or self._colour.images.get_subscription_count() > 0)
+        colour, depth = self._output.colour, self._output.depth
+        topics = {"detector": [colour.images], "localizer": [colour.infos, depth.infos, depth.images]}
+        return "ready" in heard and all(topic.get_subscription_count() for topic in topics.get(name, ()))
 
     def _finished(self, name: str, heard: Heard) -> bool:
-        return self._has_seen(heard, 1) if name == "detector" else "done" in heard
+        return self._has_seen(heard, 1) if name in self._image_takers else name == "recorder" or "done" in heard
 
     def _play(self, spinner: Spinner, frame: Frame) -> bool:
-        image, problem = b"", ""
-        try:
-            image = serialise_image(frame.stamp_ns, self._colour.frame_id, *frame.read())
-        except BadFrameError as error:
-            problem = str(error)
+        image, problem = self._output.serialise(frame)
         if not self._await_turn(spinner, frame, len(image)):
             return False
-        sent_ns = time.time_ns()
+        self._output.publish(frame, image, problem)
         if image:
-            self._colour.images.publish(image)
             self._unseen.append(frame.stamp_ns)
-            self._colour.describe(frame.stamp_ns, frame.intrinsics)
-        self._voice.say("frame", frame.stamp_ns, number=frame.number, sent_ns=sent_ns, problem=problem)
-        if frame.depth:
-            self._depth.describe(frame.stamp_ns, frame.depth.intrinsics)
-            if self._depth.images.get_subscription_count():
-                with suppress(BadFrameError):
-                    millimetres = np.rint(frame.depth.read() * 1000).clip(0, 65535).astype(np.uint16)
-                    self._depth.images.publish(
-                        serialise_image(frame.stamp_ns, self._depth.frame_id, millimetres, "16UC1")
-                    )
         return True
 
     def _await_turn(self, spinner: Spinner, frame: Frame, size: int) -> bool:
@@ -114,17 +88,17 @@ class Player(Node):
             return not spinner.stop.is_set()
 
         def keeps_up(name: str, heard: Heard) -> bool:
-            if name != "detector":
+            if name not in self._image_takers:
                 return bool(frame.number - heard.get("progress", {}).get("frames", 0) < FRAMES_AHEAD or "done" in heard)
-            queues = heard["ready"]["lossless"] and not warming_up
-            return self._has_seen(heard, min(IMAGES_AHEAD, max(1, BYTES_AHEAD // (size + 1))) if queues else 1)
+            queues = heard["ready"].get("lossless", True) and not warming_up
+            return self._has_seen(heard, min(IMAGES_KEPT, max(1, BYTES_AHEAD // (size + 1))) if queues else 1)
 
         ready = self._wait(spinner, keeps_up)
         self._due = time.monotonic()
         return ready
 
-    def _has_seen(self, detector: Heard, but_fewer_than: int) -> bool:
-        return sum(stamp_ns > detector.stamp_ns for stamp_ns in self._unseen) < but_fewer_than
+    def _has_seen(self, consumer: Heard, but_fewer_than: int) -> bool:
+        return sum(stamp_ns > consumer.stamp_ns for stamp_ns in self._unseen) < but_fewer_than
 
     def _wait(self, spinner: Spinner, satisfied: Callable[[str, Heard], bool]) -> bool:
         def late() -> list[str]:

@@ -25,11 +25,25 @@ PROGRESS_EVERY = 8  # Frames between a consumer's reports.
 Facts = dict[str, Any]
 
 
-def diagnostic(stamp_ns: int, name: str, facts: Facts, problem: str = "") -> DiagnosticArray:
+def diagnostic(stamp_ns: int, name: str, facts: Facts, problem: str = "", grave: bool = False) -> DiagnosticArray:
     values = [KeyValue(key=key, value=json.dumps(value)) for key, value in facts.items()]
-    level = DiagnosticStatus.WARN if problem else DiagnosticStatus.OK
+    level = (DiagnosticStatus.ERROR if grave else DiagnosticStatus.WARN) if problem else DiagnosticStatus.OK
     status = DiagnosticStatus(level=level, name=name, message=problem, values=values)
     return DiagnosticArray(header=header(stamp_ns), status=[status])
+
+
+class Diagnostics:
+    """A node's entry on `/diagnostics`. A problem is logged too, when it begins."""
+
+    def __init__(self, node: Node) -> None:
+        self._node, self._problem = node, ""
+        self._publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
+
+    def publish(self, facts: Facts, problem: str = "", grave: bool = False) -> None:
+        if problem and problem != self._problem:
+            self._node.get_logger().warning(problem, throttle_duration_sec=5)
+        self._problem, now_ns = problem, self._node.get_clock().now().nanoseconds
+        self._publisher.publish(diagnostic(now_ns, self._node.get_fully_qualified_name(), facts, problem, grave))
 
 
 class Voice:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 
 from bottle_perception.files import shipped
 
@@ -11,11 +10,15 @@ PROFILE_VARIABLES = ("FASTDDS_DEFAULT_PROFILES_FILE", "FASTRTPS_DEFAULT_PROFILES
 OWN_FILES = ("DEFAULT_FASTDDS_PROFILES.xml", "DEFAULT_FASTRTPS_PROFILES.xml")  # Read from the working folder.
 
 
+def own_setup() -> str | None:
+    """The variable or file by which the user has set Fast DDS up."""
+    variables = filter(os.environ.get, (*PROFILE_VARIABLES, "FASTDDS_BUILTIN_TRANSPORTS"))
+    return next(variables, None) or next(filter(os.path.exists, OWN_FILES), None)
+
+
 def apply_profile() -> None:
     """Call it before `rclpy.init`."""
-    if any(map(os.environ.get, (*PROFILE_VARIABLES, "FASTDDS_BUILTIN_TRANSPORTS"))) or any(
-        Path(name).exists() for name in OWN_FILES
-    ):
+    if own_setup():
         return
     local = (
         os.environ.get("ROS_LOCALHOST_ONLY") == "1" or os.environ.get("ROS_AUTOMATIC_DISCOVERY_RANGE") == "LOCALHOST"

@@ -8,8 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
+import numpy as np
+
 from bottle_perception.errors import BadFrameError, InputError
-from bottle_perception.recordings import wire
+from bottle_perception.recordings import transforms, wire
 from bottle_perception.recordings.containers.container import Container, Record, Topic
 from bottle_perception.recordings.frames import SECOND_NS, Depth, Frame, Intrinsics, Recording
 
@@ -62,6 +64,12 @@ class Bag(Recording):
         info = self._first(_base(topic).rpartition("/")[0] + "/camera_info", "CameraInfo")
         return info and wire.intrinsics_of(info, self._ros1)
 
+    def _to_colour(self, depth_topic: str) -> np.ndarray | None:
+        images = [self._first(topic, *wire.IMAGE_KINDS) for topic in (depth_topic, self.topic)]
+        static = [name for name, entry in self._topics.items() if entry.kind == "TFMessage" and "tf_static" in name]
+        tree = [each for message in map(self._parse, self._records(static)) if message for each in message.transforms]
+        return transforms.between(tree, *(image.header.frame_id for image in images)) if all(images) else None
+
     def _stamped(self, topics: list[str]) -> Iterator[tuple[Record, int | None]]:
         """Each image, with its time of capture if the message itself does not hold that."""
         return ((record, None) for record in self._records(topics))
@@ -74,7 +82,7 @@ class Bag(Recording):
         topics = [self.topic, depth_topic] if depth_topic else [self.topic]
         lenses = {topic: self._intrinsics(topic) for topic in topics}
         unit = self._depth_unit(depth_topic) if depth_topic else 0
-        number = 0
+        to_colour, number = self._to_colour(depth_topic) if depth_topic else None, 0
         for record, stamp in self._stamped(topics):
             if record.topic == self.topic:
                 yield self._frame(number, record, stamp)._replace(intrinsics=lenses[self.topic])
@@ -84,6 +92,7 @@ class Bag(Recording):
                     stamp or _stamp(message, record, number <= 1),
                     partial(wire.metres_of, message, unit),
                     lenses[record.topic],
+                    to_colour,
                 )
         self.cut_off |= any(file.cut_off for file in self._files)
 

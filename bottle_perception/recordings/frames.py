@@ -40,6 +40,7 @@ class Depth(NamedTuple):
     stamp_ns: int
     read: Callable[[], np.ndarray]
     intrinsics: Intrinsics | None
+    to_colour: np.ndarray | None = None  # The 4x4 transform from its camera's frame into the colour camera's.
 
 
 class Frame(NamedTuple):

@@ -6,7 +6,9 @@ import re
 from collections.abc import Iterator
 from decimal import Decimal
 
-from bottle_perception.recordings import wire
+import numpy as np
+
+from bottle_perception.recordings import transforms, wire
 from bottle_perception.recordings.bag import Bag
 from bottle_perception.recordings.containers.container import Record
 from bottle_perception.recordings.frames import Intrinsics
@@ -42,6 +44,21 @@ class RealSenseBag(Bag):
             model = wire.ros_model_name(lens["model"])
             return Intrinsics(int(lens["width"]), int(lens["height"]), fx, fy, cx, cy, model, distortion)
         except (KeyError, ValueError):
+            return None
+
+    def _to_colour(self, depth_topic: str) -> np.ndarray | None:
+        depth, colour = (self._from_reference(_stream(topic)) for topic in (depth_topic, self.topic))
+        return None if depth is None or colour is None else colour @ np.linalg.pinv(depth)
+
+    def _from_reference(self, stream: str) -> np.ndarray | None:
+        """The SDK stores each stream's transform from one of them."""
+        topic = next((name for name in self._topics if name.startswith(f"{stream}/tf/")), "")
+        if message := self._first(topic, "Transform"):
+            return transforms.of_message(message)
+        try:
+            parts = dict(pair.split("=") for pair in self._first(topic, "String").data.split(";") if pair)
+            return transforms.of_sdk(*([*map(float, parts[key].split(","))] for key in ("rotation", "translation")))
+        except (AttributeError, KeyError, ValueError):
             return None
 
     def _stamped(self, topics: list[str]) -> Iterator[tuple[Record, int | None]]:

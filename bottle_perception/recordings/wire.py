@@ -19,6 +19,7 @@ from bottle_perception.recordings.containers.container import DamageError, unpac
 from bottle_perception.recordings.frames import SECOND_NS, Intrinsics
 
 IMAGE_KINDS = ("Image", "CompressedImage")
+PACKAGES = {"String": "std_msgs", "Float32": "std_msgs", "Transform": "geometry_msgs", "TFMessage": "tf2_msgs"}
 SDK_PACKED = re.compile(r"(\w+); zstd; (\d+)x(\d+) step=(\d+)")  # RealSense formats that PNG cannot hold.
 ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 DEPTH_HEADER = struct.Struct("<iff")  # Before a compressedDepth PNG: a format, and two terms for inverse depth.
@@ -32,7 +33,7 @@ def typestore(ros1: bool) -> Typestore:
 
 def deserialise(data: bytes | memoryview, kind: str, ros1: bool = False) -> Any:
     """A message whose arrays are views of `data`. Raises `BadFrameError`."""
-    name = f"{'std_msgs' if kind in ('String', 'Float32') else 'sensor_msgs'}/msg/{kind}"
+    name = f"{PACKAGES.get(kind, 'sensor_msgs')}/msg/{kind}"
     view = memoryview(data)
     try:
         if ros1:

@@ -50,7 +50,7 @@ class Plot(NamedTuple):
         return cls(title, "", scaled, dots=True)
 
 
-def chart(numbers: Sequence[int], values: Sequence[float], frames: int) -> Chart:
+def chart(numbers: np.ndarray, values: np.ndarray, frames: int) -> Chart:
     span = max(1, math.ceil(frames / MOST_BARS))
     peaks = np.zeros(math.ceil(frames / span))
     np.maximum.at(peaks, np.array(numbers, int) // span, values)

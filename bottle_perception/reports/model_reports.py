@@ -5,10 +5,10 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
+from bottle_perception.detection.parity import Tolerance
 from bottle_perception.reports.figures import Plot
 from bottle_perception.reports.page import Section, write_sections
 from bottle_perception.training.export import Exported
-from bottle_perception.training.parity import Tolerance
 from bottle_perception.training.record import read_record
 
 
@@ -33,7 +33,7 @@ def write_train_report(folder: Path) -> str:
 
 def write_export_report(result: Exported) -> str:
     rows = result.summary["exports"]
-    verdict = f"{len(result.files)} of {len(rows)} exports agree with the checkpoint, on {rows[0]['images']} images."
+    verdict = f"{len(result.files)} of {len(rows)} exports agree with their source, on {rows[0]['images']} images."
     warnings = [
         f"{row['file']} was deleted: its {name.replace('_', ' ')} is {row[name]:.4f}, and the limit is "
         f"{row['tolerance'][name]}."
@@ -43,7 +43,7 @@ def write_export_report(result: Exported) -> str:
     if not result.summary["data"]:
         warnings.append("The images were rendered, and mAP was not compared. Give real ones with --data.")
     if not rows[0]["boxes"]:
-        warnings.append("The checkpoint finds nothing in them, so only its best scores were compared.")
+        warnings.append("The model finds nothing in them, so only its best scores were compared.")
     table = [
         {"file": row["file"], "MB": row["megabytes"], "passed": "no" if row["missed"] else "yes"}
         | {name: "n/a" if row[name] is None else f"{row[name]:.5f}" for name in Tolerance._fields}

@@ -8,6 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bottle_perception.drawing import Mark
 from bottle_perception.errors import BadFrameError
 from bottle_perception.recordings.frames import Recording
@@ -19,13 +21,13 @@ PICTURES = 8
 FIGURES = {"map50": "mAP50", "map50_95": "mAP50-95", "precision": "Precision", "recall": "Recall"}
 
 
-def write_report(folder: Path, summary: dict[str, Any], recording: Recording) -> None:
-    """Make the report from the run's files. The recording supplies the pictures."""
+def write_report(folder: Path, summary: dict[str, Any], recording: Recording | None) -> None:
+    """Make the report from the run's files. The recording, which a robot's run lacks, supplies the pictures."""
     keys = ("frame", "detections", "latency_ms", "max_confidence")
-    rows = [[float(row[key]) for key in keys] for row in read_table(folder, "frames")]
-    numbers = [int(row[0]) for row in rows]
+    cells = (row[key] for row in read_table(folder, "frames") for key in keys)
+    numbers, counts, latencies, best = np.fromiter(cells, float).reshape(-1, len(keys)).T
     errors = Counter(int(row["frame"]) for row in read_table(folder, "matches") if row["kind"] != "true_positive")
-    doubts = {int(number): 1 - best for number, count, _, best in rows if count}
+    doubts = dict(zip(numbers[counts > 0].astype(int).tolist(), 1 - best[counts > 0], strict=True)) if recording else {}
     worst = _spread(dict(errors) or doubts, max(1, summary["frames_read"] // (4 * PICTURES)))
     write_page(
         folder,
@@ -34,9 +36,9 @@ def write_report(folder: Path, summary: dict[str, Any], recording: Recording) ->
         verdict=verdict(summary),
         warnings=list(warnings(summary)),
         figures=FIGURES,
-        detections=chart(numbers, [row[1] for row in rows], summary["frames_read"]),
-        latency=chart(numbers, [row[2] for row in rows], summary["frames_read"]),
-        pictures=_pictures(folder, "matches" if errors else "detections", worst, recording),
+        detections=chart(numbers, counts, summary["frames_read"]),
+        latency=chart(numbers, latencies, summary["frames_read"]),
+        pictures=_pictures(folder, "matches" if errors else "detections", worst, recording) if recording else [],
         has_errors=bool(errors),
     )
 
@@ -52,13 +54,15 @@ def summary_text(folder: Path, summary: dict[str, Any]) -> str:
 def verdict(summary: dict[str, Any]) -> str:
     return (
         "Processed {frames_processed} of {frames_read} frames at {fps:.0f} fps: "
-        "{detections} detections, {frames_dropped} frames dropped, {frames_bad} bad."
+        "{detections} detections in {tracks} tracks, {frames_dropped} frames dropped, {frames_bad} bad."
     ).format_map(summary)
 
 
 def warnings(summary: dict[str, Any]) -> Iterator[str]:
     if summary["status"] != "complete":
         yield f"The run is incomplete ({summary['status']}). Its files hold the frames up to there."
+    if summary["log_stopped"]:
+        yield f"{summary['log_stopped']} Later frames are counted, but not listed."
     if summary["recording"]["cut_off"]:
         yield "The recording is cut off or damaged. What can be read of it was replayed."
     if summary["frames_bad"]:

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from bottle_perception.boxes import Boxes
 from bottle_perception.detection.detector import Timing
 
+Position = Sequence[float] | None  # Metres in the colour optical frame.
+
 
 class Processed(NamedTuple):
+    """The boxes that are reported come first, and each has a track and a position. Weaker candidates may follow."""
+
     number: int
     stamp_ns: int
     width: int
@@ -16,6 +21,8 @@ class Processed(NamedTuple):
     boxes: Boxes
     timing: Timing
     latency_ms: float
+    tracks: Sequence[int] = ()
+    positions: Sequence[Position] = ()
 
 
 class Skipped(NamedTuple):

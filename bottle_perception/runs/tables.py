@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import csv
+import errno
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -15,7 +17,7 @@ STAGES = ("preprocess_ms", "inference_ms", "postprocess_ms", "latency_ms")
 CORNERS = ("x1", "y1", "x2", "y2")
 COLUMNS = {
     "frames": ("frame", "stamp_ns", "detections", "max_confidence", *STAGES),
-    "detections": ("frame", "class", "confidence", *CORNERS),
+    "detections": ("frame", "class", "confidence", *CORNERS, "track", "x", "y", "z"),
     "skipped": ("frame", "kind", "reason"),
     "matches": ("frame", "kind", "class", "confidence", "iou", *CORNERS, *(f"truth_{name}" for name in CORNERS)),
 }
@@ -26,14 +28,21 @@ class Table:
 
     def __init__(self, folder: Path, name: str) -> None:
         try:
-            self._file = (folder / f"{name}.csv").open("xb")
+            self._file = (folder / f"{name}.csv").open("xb", buffering=0)
         except FileExistsError as error:
             raise InputError(f"{folder}: another run is writing there. Choose another output folder.") from error
+        self.size = 0
         self.add([COLUMNS[name]])
 
     def add(self, rows: Iterable[Sequence[object]]) -> None:
-        self._file.write(csv_text(rows).encode(errors="replace"))
-        self._file.flush()
+        data = csv_text(rows).encode(errors="replace")
+        if data and self._file.write(data) < len(data):
+            self.cut(self.size)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), self._file.name)
+        self.size += len(data)
+
+    def cut(self, size: int) -> None:
+        self.size = self._file.seek(self._file.truncate(size))
 
     def close(self) -> None:
         self._file.close()

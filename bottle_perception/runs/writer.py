@@ -5,7 +5,8 @@ from __future__ import annotations
 import time
 from array import array
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -19,59 +20,93 @@ from bottle_perception.runs.tables import STAGES, Table, corner_cells
 
 FORMAT_VERSION = 1
 SUMMARY_PERIOD_S = 0.5
+TIMED_FRAMES = 50_000  # The latest, so that a long run's memory stays flat.
 
 Status = Literal["running", "complete", "interrupted", "failed"]
 
 
 class RunWriter:
-    """`facts` go into the summary as they are: `recording`, `model` and `settings`."""
+    """`facts` go into the summary as they are: `recording`, `model` and `settings`.
 
-    def __init__(self, folder: Path, classes: Mapping[int, str], confidence: float, facts: dict[str, Any]) -> None:
-        self.folder = folder
-        self._names = {key: as_text(name) for key, name in classes.items()}
-        self._confidence = confidence
-        self._frames, self._detections, self._skipped = (Table(folder, n) for n in ("frames", "detections", "skipped"))
+    With `most_bytes`, as on a robot, tables that reach it or fill the disk stop growing, and the counting goes on.
+    """
+
+    def __init__(
+        self, folder: Path, classes: Mapping[int, str], facts: dict[str, Any], most_bytes: float | None = None
+    ) -> None:
+        self.folder, self._classes, self._most_bytes = folder, classes, most_bytes
+        self._tables = [Table(folder, name) for name in ("frames", "detections", "skipped")]
+        self._frames, self._detections, self._skipped = self._tables
         software = {"bottle_perception": __version__, **versions(*LIBRARIES)}
-        self._facts = {**facts, "versions": software, "hardware": hardware()}
-        self._counts: Counter[str] = Counter()
+        self.facts: dict[str, Any] = {**facts, "model_changes": [], "versions": software, "hardware": hardware()}
+        self.counts: Counter[str] = Counter()
+        self.stopped: str | None = None  # Why the tables no longer grow.
+        self._tracks: set[int] = set()
         self._timings = array("f")
         self._started = self._last_frame = time.monotonic()
         self._summarise("running")
 
     @property
     def all_bad(self) -> bool:
-        return bool(self._counts["bad"]) and not self._counts["processed"]
+        return bool(self.counts["bad"]) and not self.counts["processed"]
 
     def add(self, frame: Outcome) -> None:
         self._last_frame = time.monotonic()
         if isinstance(frame, Processed):
-            self._add_processed(frame)
+            self.counts.update(processed=1, detections=len(frame.tracks))
+            self._tracks.update(filter(None, frame.tracks))
+            self._timings.extend((*frame.timing, frame.latency_ms))
         else:
-            self._counts[frame.kind] += 1
-            self._skipped.add([(frame.number, frame.kind, as_text(frame.reason))])
+            self.counts[frame.kind] += 1
+        if self._most_bytes and sum(table.size for table in self._tables) >= self._most_bytes:
+            self.stopped = self.stopped or f"The log reached its limit at frame {frame.number}."
+        if not self.stopped:
+            before = self._detections.size
+            with self._surviving():
+                self._write(frame)
+            if self.stopped:
+                self._detections.cut(before)
         if self._last_frame - self._summarised > SUMMARY_PERIOD_S:
             self._summarise("running")
 
+    def note_model(self, model: dict[str, Any]) -> None:
+        """Record a model or a threshold that was changed during the run, with about the frame at which it was."""
+        changes = self.facts["model_changes"]
+        if model != (changes[-1]["model"] if changes else self.facts["model"]):
+            changes.append({"frame": self.counts.total() - self.counts["detections"], "model": model})
+
     def finish(self, status: Status, cut_off: bool, metrics: dict[str, Any] | None) -> dict[str, Any]:
-        for table in (self._frames, self._detections, self._skipped):
+        for table in self._tables:
             table.close()
-        self._facts["recording"]["cut_off"] = cut_off
+        self.facts["recording"]["cut_off"] = cut_off
         return self._summarise(status, metrics)
 
-    def _add_processed(self, frame: Processed) -> None:
-        boxes, timings = frame.boxes.above(self._confidence), (*frame.timing, frame.latency_ms)
-        rows = zip(boxes.classes, boxes.scores, boxes.xyxy, strict=True)
-        # Boxes first: a frame's row then proves that all of them are there.
-        self._detections.add(
-            (frame.number, self._names[key], f"{score:.4f}", *corner_cells(xyxy)) for key, score, xyxy in rows
-        )
-        best = f"{boxes.scores.max(initial=0):.4f}"
-        self._frames.add([(frame.number, frame.stamp_ns, len(boxes), best, *(f"{ms:.3f}" for ms in timings))])
-        self._counts.update(processed=1, detections=len(boxes))
-        self._timings.extend(timings)
+    @contextmanager
+    def _surviving(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if not self._most_bytes:
+                raise
+            self.stopped = self.stopped or f"The log cannot be written: {error.strerror}."
+
+    def _write(self, frame: Outcome) -> None:
+        if not isinstance(frame, Processed):
+            self._skipped.add([(frame.number, frame.kind, as_text(frame.reason))])
+            return
+        boxes, rows = frame.boxes[: len(frame.tracks)], []
+        for key, score, xyxy, track, position in zip(
+            boxes.classes, boxes.scores, boxes.xyxy, frame.tracks, frame.positions, strict=True
+        ):
+            metres = [f"{value:.3f}" for value in position] if position else [""] * 3
+            name = as_text(self._classes[key])
+            rows.append((frame.number, name, f"{score:.4f}", *corner_cells(xyxy), track or "", *metres))
+        self._detections.add(rows)  # Boxes first: a frame's row then proves that all of them are there.
+        timings = (f"{ms:.3f}" for ms in (*frame.timing, frame.latency_ms))
+        self._frames.add([(frame.number, frame.stamp_ns, len(boxes), f"{boxes.scores.max(initial=0):.4f}", *timings)])
 
     def _summarise(self, status: Status, metrics: dict[str, Any] | None = None) -> dict[str, Any]:
-        counts, seconds = self._counts, self._last_frame - self._started
+        counts, seconds = self.counts, self._last_frame - self._started
         summary = {
             "format_version": FORMAT_VERSION,
             "status": status,
@@ -80,19 +115,23 @@ class RunWriter:
             "frames_dropped": counts["dropped"],
             "frames_bad": counts["bad"],
             "detections": counts["detections"],
+            "tracks": len(self._tracks),
             "seconds": round(seconds, 3),
             "fps": round(counts["processed"] / seconds, 2) if seconds else 0.0,
             "timing": self._percentiles(),
             "metrics": metrics,
-            **self._facts,
+            "log_stopped": self.stopped,
+            **self.facts,
         }
-        write_json(self.folder / "summary.json", summary)
+        with self._surviving():
+            write_json(self.folder / "summary.json", summary)
         self._summarised = time.monotonic()
         return summary
 
     def _percentiles(self) -> dict[str, dict[str, float]]:
         if not self._timings:
             return {}
+        del self._timings[: -TIMED_FRAMES * len(STAGES)]
         table = np.percentile(np.array(self._timings, float).reshape(-1, len(STAGES)), (50, 95, 99, 100), axis=0)
         columns = zip(STAGES, table.T.round(3).tolist(), strict=True)
         return {stage: dict(zip(("p50", "p95", "p99", "max"), values, strict=True)) for stage, values in columns}

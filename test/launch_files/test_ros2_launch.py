@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from support.runs import assert_same_run, assert_valid, wait_for_frames
+from bottle_perception.replay import replay
+from support.runs import assert_same_run, assert_valid, rows, wait_for_frames
 
 BUILT = "bottle_perception" in os.environ.get("AMENT_PREFIX_PATH", "") or "COLCON_PREFIX_PATH" in os.environ
 pytestmark = pytest.mark.skipif(
@@ -18,12 +19,12 @@ pytestmark = pytest.mark.skipif(
 
 
 @contextmanager
-def launched(**arguments):
+def launched(file="replay", **arguments):
     command = [
         "ros2",
         "launch",
         "bottle_perception",
-        "replay.launch.py",
+        f"{file}.launch.py",
         *(f"{name}:={value}" for name, value in arguments.items()),
     ]
     process = subprocess.Popen(
@@ -34,6 +35,11 @@ def launched(**arguments):
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
+
+
+def kill(process, role):
+    listing = subprocess.check_output(["ps", "-ww", "-o", "pid,args", "--ppid", str(process.pid)], text=True)
+    os.kill(int(re.search(rf"(\d+) .*/{role}_node ", listing)[1]), signal.SIGKILL)
 
 
 def ending(process):
@@ -48,12 +54,11 @@ def test_it_ends_by_itself_with_the_same_files(drive, plain_run, tmp_path):
     assert_same_run(tmp_path / "été: 1", plain_run.folder)
 
 
-@pytest.mark.parametrize("role", ["player", "detector", "metrics", "logger"])
+@pytest.mark.parametrize("role", ["player", "detector", "localizer", "metrics", "logger"])
 def test_a_dead_node_fails_the_launch(role, long_folder, tmp_path):
     with launched(bag=long_folder, out=tmp_path) as process:
         wait_for_frames(tmp_path, 10)
-        listing = subprocess.check_output(["ps", "-ww", "-o", "pid,args", "--ppid", str(process.pid)], text=True)
-        os.kill(int(re.search(rf"(\d+) .*/{role}_node ", listing)[1]), signal.SIGKILL)
+        kill(process, role)
         status, output = ending(process)
     assert status != 0
     assert f"The {role} node ended with status -9" in output
@@ -65,7 +70,7 @@ def test_ctrl_c_leaves_a_valid_folder_and_a_second_launch_is_refused(long_folder
     with launched(bag=long_folder, out=tmp_path, rate=1) as process:
         wait_for_frames(tmp_path, 10)
         with launched(bag=long_folder) as second:
-            assert "Another replay is using these topics" in ending(second)[1]
+            assert "Another launch is using these topics" in ending(second)[1]
         os.killpg(process.pid, signal.SIGINT)
         ending(process)
     assert assert_valid(tmp_path)["status"] == "interrupted"
@@ -77,3 +82,37 @@ def test_bad_input_fails_the_launch_with_its_message(tmp_path):
     assert status != 0
     assert output.count("missing.bag: does not exist") == 1
     assert not (tmp_path / "out").exists()
+
+
+def test_a_recorded_replay_replays_the_same(drive, plain_run, tmp_path):
+    pytest.importorskip("rosbag2_py", reason="needs rosbag2_py, from a ROS 2 install")
+    with launched(bag=drive / "demo.bag", record="true", out=tmp_path / "first") as process:
+        assert ending(process)[0] == 0
+    again = replay(tmp_path / "first" / "bag", tmp_path / "again", annotations=drive / "labels")
+    assert_same_run(again.folder, plain_run.folder)
+
+
+def test_two_robots_side_by_side_outlive_their_nodes(drive, tmp_path):
+    left, right = tmp_path / "left", tmp_path / "right"
+    with (
+        launched("robot", playback=drive / "demo.bag", namespace="left", out=left) as first,
+        launched("robot", playback=drive / "demo.bag", namespace="right", out=right) as second,
+    ):
+        wait_for_frames(right, 10)
+        for role in ("camera", "detector"):
+            wait_for_frames(left, 10)
+            kill(first, role)
+            wait_for_frames(left, len(rows(left, "frames")) + 30)
+        kill(second, "logger")
+        wait_for_frames(right / "restart-1", 10)
+        for process in (first, second):
+            os.killpg(process.pid, signal.SIGINT)
+            ending(process)
+    assert [assert_valid(folder)["status"] for folder in (left, right / "restart-1")] == ["complete"] * 2
+    assert any(row["z"] and row["track"] for row in rows(left, "detections"))
+
+
+def test_a_wrong_model_ends_the_robots_launch(tmp_path):
+    with launched("robot", model=tmp_path / "missing.onnx", out=tmp_path / "out") as process:
+        status, output = ending(process)
+    assert (status != 0, "missing.onnx: does not exist" in output) == (True, True)

@@ -1,4 +1,4 @@
-"""The four nodes as separate processes, over real DDS."""
+"""The nodes as separate processes, over real DDS."""
 
 import signal
 import time
@@ -19,6 +19,7 @@ from bottle_perception.nodes.status import LATCHED
 def start_all(graph, recording, out, annotations="''", **player):
     graph.start("player", recording=recording, **player)
     graph.start("detector", lossless=not player.get("rate"))
+    graph.start("localizer", lossless=not player.get("rate"))
     graph.start("metrics", annotations=annotations)
     return graph.start("logger", out=out)
 

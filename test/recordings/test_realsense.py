@@ -55,7 +55,7 @@ def first_frames(path):
     for sensor in sensors:
         sensor.start(queues[sensor.get_stream_profiles()[0].stream_type()])
     frames = [queues[kind].wait_for_frame() for kind in (rs.stream.color, rs.stream.depth)]
-    offset = frames[1].profile.get_extrinsics_to(frames[0].profile).translation
+    offset = frames[1].profile.get_extrinsics_to(frames[0].profile)
     for sensor in sensors:
         sensor.stop()
     return *frames, offset
@@ -96,7 +96,10 @@ def assert_same_as_sdk(path):
     for ours, theirs in ((frame.intrinsics, colour), (frame.depth.intrinsics, depth)):
         lens = theirs.profile.as_video_stream_profile().intrinsics
         assert ours[:6] == (lens.width, lens.height, lens.fx, lens.fy, lens.ppx, lens.ppy)
-    return offset
+    for point in ([0.3, -0.2, 2.0], [-1.0, 0.5, 1.0]):
+        expected = rs.rs2_transform_point_to_point(offset, point)
+        np.testing.assert_allclose((frame.depth.to_colour @ [*point, 1])[:3], expected, atol=1e-5)
+    return offset.translation
 
 
 def test_the_sdk_opens_the_demo(drive):

@@ -5,10 +5,10 @@ import onnx
 import pytest
 
 from bottle_perception import Boxes, Detector
+from bottle_perception.detection.parity import TOLERANCES, compare, missed
 from bottle_perception.files import shipped
 from bottle_perception.training import precision
 from bottle_perception.training.checkpoints import Checkpoint
-from bottle_perception.training.parity import EXACT, parity
 from support.datasets import done, run
 
 CHECKPOINT = shipped("models", "bottle.pt")
@@ -49,22 +49,23 @@ def test_an_export_that_differs_is_not_left_behind(beaches, tmp_path, monkeypatc
     monkeypatch.setattr(precision, "to_fp16", spoil)
     status, text = run("export", CHECKPOINT, "--format", "fp16", "--data", beaches, "--out", tmp_path)
     assert (status, "was deleted" in text, "Next:" in text) == (1, True, False)
+    assert "map_lost" in json.loads((tmp_path / "export.json").read_text())["exports"][0]["missed"]
     assert {file.name for file in tmp_path.iterdir()} == {"export.json", "report.html"}
 
 
 @pytest.mark.parametrize(
-    ("other", "missed"),
+    ("other", "expected"),
     [
         (Boxes.of([0, 0, 10, 10], 0.9), []),
         (Boxes.of([0, 0, 10, 10.1], 0.9), ["matched_iou"]),
         (Boxes.of([0, 0, 10, 10], 0.8), ["confidence_difference"]),
         (Boxes.of([[0, 0, 10, 10], [20, 20, 30, 30]], [0.9, 0.3]), ["count_agreement"]),
-        (Boxes.of([0, 0, 10, 10], 0.9, 1), ["matched_iou", "map_lost"]),
+        (Boxes.of([0, 0, 10, 10], 0.9, 1), ["matched_iou"]),
     ],
 )
-def test_each_kind_of_difference_shows(other, missed):
+def test_each_kind_of_difference_shows(other, expected):
     box = Boxes.of([0, 0, 10, 10], 0.9)
-    assert parity([box], [other], [box], EXACT)["missed"] == missed
+    assert missed(compare([box], [other]), TOLERANCES["fp32"]) == expected
 
 
 def test_int8_needs_training_images(ultralytics, tmp_path):

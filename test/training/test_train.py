@@ -39,7 +39,7 @@ def test_a_killed_training_resumes_and_its_export_passes(dataset, tmp_path):
     assert contents(dataset) == before
 
     before = contents(out)
-    assert "1 of 1 exports agree with the checkpoint, on 6 images" in done("export", best, "--out", tmp_path / "export")
+    assert "1 of 1 exports agree with their source, on 6 images" in done("export", best, "--out", tmp_path / "export")
     assert contents(out) == before
     with pytest.raises(InputError, match="finished"):
         resume(out)

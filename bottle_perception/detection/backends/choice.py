@@ -5,14 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
+from importlib.util import find_spec
 
 from bottle_perception.detection.backends.backend import Backend, UnavailableError
 from bottle_perception.detection.backends.onnx_runtime import OnnxRuntime
 from bottle_perception.detection.backends.open_vino import OpenVino
+from bottle_perception.detection.backends.tensor_rt import TensorRt
+from bottle_perception.detection.engines import engine_for
 from bottle_perception.detection.model import Model
 from bottle_perception.errors import InputError
 
 BACKENDS: dict[str, Callable[[Model, int], Backend]] = {
+    "tensorrt": TensorRt,
     "cuda": partial(OnnxRuntime, cuda=True),
     "openvino": partial(OpenVino, allow_bf16=True),
     "openvino-fp32": partial(OpenVino, allow_bf16=False),
@@ -20,23 +24,27 @@ BACKENDS: dict[str, Callable[[Model, int], Backend]] = {
 }
 
 
-def start_backend(name: str, model: Model, workers: int) -> Backend:
-    """Start the named backend and no other, or for `auto` the fastest that works."""
+def start_backend(name: str, model: Model, workers: int) -> tuple[Model, Backend]:
+    """Start the named backend and no other, or for `auto` the fastest that works. The model may become its engine."""
     if name != "auto" and name not in BACKENDS:
         raise InputError(f"There is no backend {name!r}. Choose from: auto, {', '.join(BACKENDS)}.")
     failures: list[str] = []
-    for candidate in _fastest_first() if name == "auto" else [name]:
+    for candidate in _fastest_first(model) if name == "auto" else [name]:
         try:
-            backend = BACKENDS[candidate](model, workers)
+            running = engine_for(model) if candidate == "tensorrt" else model
+            backend = BACKENDS[candidate](running, workers)
         except UnavailableError as error:
             failures.append(f"{candidate} is unavailable: {error}")
         else:
             backend.description += "".join(f" ({failure})" for failure in failures)
-            return backend
+            return running, backend
     raise InputError(f"{model.path}: {'. '.join(failures)}.")
 
 
-def _fastest_first() -> list[str]:
+def _fastest_first(model: Model) -> list[str]:
     """The backends that are installed. Asking a library itself would load it, and cost its memory."""
+    if model.path.suffix.lower() == ".engine":
+        return ["tensorrt"]
     packages = {"cuda": "onnxruntime-gpu", "openvino": "openvino"}
-    return [name for name, package in packages.items() if any(metadata.distributions(name=package))] + ["cpu"]
+    installed = [name for name, package in packages.items() if any(metadata.distributions(name=package))]
+    return ["tensorrt"] * bool(find_spec("tensorrt")) + installed + ["cpu"]

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-import onnx
-from onnx import helper
 
 from bottle_perception.detection.backends.backend import Slot, UnavailableError
+from bottle_perception.detection.byte_input import INPUT, taking_bytes
 from bottle_perception.detection.model import Model, Shape
 from bottle_perception.detection.sparse_head import SparseHead
 from bottle_perception.detection.surgery import split_head
@@ -20,7 +19,7 @@ class OnnxRuntime:
 
     def __init__(self, model: Model, workers: int, cuda: bool) -> None:
         if model.graph is None:
-            raise UnavailableError("it cannot read an OpenVINO export. Give an .onnx model")
+            raise UnavailableError("it reads only ONNX. Give an .onnx model")
         try:
             import onnxruntime
         except ImportError as error:
@@ -37,7 +36,7 @@ class OnnxRuntime:
         options.add_session_config_entry("session.force_spinning_stop", "1")  # Other nodes need the cores.
         provider = CUDA if cuda else "CPUExecutionProvider"
         try:
-            self._session = onnxruntime.InferenceSession(_taking_bytes(graph), options, [provider], enable_fallback=0)
+            self._session = onnxruntime.InferenceSession(taking_bytes(graph), options, [provider], enable_fallback=0)
         except Exception as error:  # Its errors share no base class.
             raise UnavailableError(f"ONNX Runtime cannot load the model: {' '.join(str(error).split())}") from error
         if provider not in self._session.get_providers():
@@ -47,22 +46,4 @@ class OnnxRuntime:
 
     def slot(self, shape: Shape) -> Slot:
         images = np.zeros((self._batch, *shape, 3), np.uint8)
-        return Slot(images[0], lambda: [output[0] for output in self._session.run(None, {"rgb_bytes": images})])
-
-
-def _taking_bytes(original: onnx.ModelProto) -> bytes:
-    """The model, with an input of 8-bit channels-last pixels: a quarter of the data to send to a GPU."""
-    model = onnx.ModelProto()
-    model.CopyFrom(original)
-    graph = model.graph
-    name, number_type = graph.input[0].name, graph.input[0].type.tensor_type.elem_type
-    steps = [
-        helper.make_node("Transpose", ["rgb_bytes"], ["rgb_planes"], perm=(0, 3, 1, 2)),
-        helper.make_node("Cast", ["rgb_planes"], ["rgb_numbers"], to=number_type),
-        helper.make_node("Div", ["rgb_numbers", "rgb_full"], [name]),
-    ]
-    for step in reversed(steps):
-        graph.node.insert(0, step)
-    graph.initializer.append(helper.make_tensor("rgb_full", number_type, [], [255]))
-    graph.input[0].CopyFrom(helper.make_tensor_value_info("rgb_bytes", onnx.TensorProto.UINT8, [None, None, None, 3]))
-    return bytes(model.SerializeToString())
+        return Slot(images[0], lambda: [output[0] for output in self._session.run(None, {INPUT: images})])

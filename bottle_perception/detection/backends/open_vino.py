@@ -26,6 +26,8 @@ class OpenVino:
     head: SparseHead | None
 
     def __init__(self, model: Model, workers: int, allow_bf16: bool) -> None:
+        if model.path.suffix.lower() == ".engine":
+            raise UnavailableError("it cannot read a TensorRT engine. Give an .onnx model")
         self._ov = ov = import_openvino()
         self._core = ov.Core()
         graph, self.head = split_head(model) or (model.graph, None)

@@ -1,15 +1,13 @@
-"""Compares an export with the model that it came from, on identical input."""
+"""Compares an export's boxes with those of the model that it came from, on identical input."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from bottle_perception.boxes import Boxes, one_to_one, overlaps, stacked
-from bottle_perception.evaluation.matching import Truth, judge
-from bottle_perception.evaluation.metrics import evaluate
 
 CONFIDENCE = 0.25
 
@@ -21,14 +19,16 @@ class Tolerance(NamedTuple):
     map_lost: float
 
 
-EXACT = Tolerance(1.0, 0.9999, 0.0001, 0.001)
-TOLERANCES = {"fp32": EXACT, "fp16": Tolerance(0.95, 0.99, 0.005, 0.002), "int8": Tolerance(0.75, 0.9, 0.05, 0.01)}
+TOLERANCES = {
+    "fp32": Tolerance(1.0, 0.9999, 0.0001, 0.001),
+    "fp16": Tolerance(0.95, 0.99, 0.005, 0.002),
+    "int8": Tolerance(0.75, 0.9, 0.05, 0.01),
+    "rebuilt": Tolerance(0.75, 0.95, 0.02, 0),  # An engine against its own ONNX, on a few pictures.
+}
 
 
-def parity(
-    reference: Sequence[Boxes], exported: Sequence[Boxes], truth: Sequence[Boxes] | None, tolerance: Tolerance
-) -> dict[str, Any]:
-    """Each image's candidates, and its labels if there are some. `missed` names the figures out of tolerance."""
+def compare(reference: Sequence[Boxes], exported: Sequence[Boxes]) -> dict[str, float | None]:
+    """From each image's candidates."""
     (ours, our_images), (theirs, their_images) = (
         stacked([boxes.above(CONFIDENCE) for boxes in side]) for side in (exported, reference)
     )
@@ -38,20 +38,15 @@ def parity(
     # Each image's best score counts too, so that a model which finds nothing is still compared.
     best = [np.array([boxes.scores.max(initial=0) for boxes in side]) for side in (exported, reference)]
     gaps = np.abs(np.r_[ours.scores[pairs.first] - theirs.scores[pairs.second], best[0] - best[1]])
-    before, after = (
-        evaluate(judge(side, Truth.of(truth)), CONFIDENCE)["map50_95"] if truth else None
-        for side in (reference, exported)
-    )
-    figures = {
+    return {
         "count_agreement": float(np.mean(counts[0] == counts[1])),
         "matched_iou": float(pairs.iou.mean()) if len(pairs.iou) else 0.0 if len(theirs) else None,
         "confidence_difference": float(gaps.mean()),
-        "map_lost": None if before is None or after is None else before - after,
+        "boxes": len(theirs),
     }
-    missed = [
-        name
-        for (name, value), limit, sign in zip(figures.items(), tolerance, (1, 1, -1, -1), strict=True)
-        if value is not None and not sign * value >= sign * limit
-    ]
-    facts = {"images": len(reference), "boxes": len(theirs), "map50_95": after, "tolerance": tolerance._asdict()}
-    return {**figures, **facts, "missed": missed}
+
+
+def missed(figures: Mapping[str, float | None], tolerance: Tolerance) -> list[str]:
+    """The figures that were measured, and are out of tolerance."""
+    limits = zip(tolerance._asdict().items(), (1, 1, -1, -1), strict=True)
+    return [n for (n, limit), sign in limits if (value := figures.get(n)) is not None and sign * value < sign * limit]

@@ -1,0 +1,89 @@
+"""TensorRT engines, kept for each ONNX model, GPU and TensorRT version."""
+
+from __future__ import annotations
+
+import json
+import re
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from bottle_perception.detection.backends import cuda, tensor_rt
+from bottle_perception.detection.backends.backend import UnavailableError
+from bottle_perception.detection.byte_input import taking_bytes
+from bottle_perception.detection.model import Model, Shape, load_model
+from bottle_perception.detection.parity import TOLERANCES, compare, missed
+from bottle_perception.files import cache_folder, claimed, sha256
+from bottle_perception.pixels import Picture
+
+NETWORK, PICTURES = "network.onnx", "pictures.npz"
+
+
+def home_of(model: Path) -> Path:
+    return cache_folder() / "engines" / sha256(model)
+
+
+def build_engine(network: Path, canvas: Shape, target: Path) -> None:
+    """Write it as Ultralytics does: the length of some JSON, that JSON, and TensorRT's plan."""
+    model = load_model(network)
+    assert model.graph
+    plan = tensor_rt.build_plan(taking_bytes(model.graph, (model.batch, *canvas)))
+    facts = {"names": model.names, "imgsz": canvas, "stride": model.stride, "batch": model.batch}
+    header = json.dumps({**facts, "end2end": not model.needs_nms}).encode()
+    target.write_bytes(len(header).to_bytes(4, "little") + header + plan)
+
+
+def keep_engine(model: Path, network: Path, engine: Path, pictures: Sequence[np.ndarray]) -> None:
+    """From now on `model` runs as `engine`. Its `network` and some RGB `pictures` stay, for building it again."""
+    (home := home_of(model)).mkdir(parents=True, exist_ok=True)
+    with claimed(home, wait=True):
+        for old in home.glob("*.engine"):
+            old.unlink()
+        np.savez(home / PICTURES, *pictures)
+        onnx.save(fixed_shape(onnx.load(network), load_model(engine).size), home / NETWORK)
+        shutil.copyfile(engine, draft := home / "draft")
+        draft.replace(_current(home))
+
+
+def engine_for(model: Model) -> Model:
+    """The engine that stands for an ONNX model. One that another GPU or TensorRT left is built and checked again."""
+    if model.path.suffix.lower() == ".engine":
+        return model
+    tensor_rt.library()
+    if not ((home := home_of(model.path)) / NETWORK).exists():
+        raise UnavailableError(f"no engine is built. Run: bottle-perception export {model.path} --format tensorrt")
+    with claimed(home, wait=True):
+        if not (file := _current(home)).exists():
+            print(f"The GPU or TensorRT has changed, so {file} is built anew. That takes minutes.", file=sys.stderr)
+            build_engine(home / NETWORK, load_model(home / NETWORK).size, draft := home / ".draft.engine")
+            _check(draft, home)
+            draft.replace(file)
+    return load_model(file)
+
+
+def fixed_shape(network: onnx.ModelProto, canvas: Shape) -> onnx.ModelProto:
+    for side, value in zip(network.graph.input[0].type.tensor_type.shape.dim[2:], canvas, strict=True):
+        side.dim_value = value
+    return network
+
+
+def _current(home: Path) -> Path:
+    return home / (re.sub(r"[^\w.]+", "-", f"{cuda.gpu_name()} {tensor_rt.library()[0].__version__}") + ".engine")
+
+
+def _check(engine: Path, home: Path) -> None:
+    from bottle_perception.detection.detector import Detector
+
+    with np.load(home / PICTURES) as saved:
+        pictures = [Picture(rgb) for rgb in saved.values()]
+    found = (
+        [detector.timed(picture, candidates=True)[0] for picture in pictures]
+        for detector in (Detector(home / NETWORK, backend="cpu"), Detector(engine, backend="tensorrt"))
+    )
+    if wrong := missed(compare(*found), TOLERANCES["rebuilt"]):
+        engine.unlink()
+        raise UnavailableError(f"the new engine differs from its ONNX in {' and '.join(wrong)}. Export it again")

@@ -1,0 +1,48 @@
+"""A launch_testing test: `launch_test test/launch_files/test_robot_launch.py`, or `colcon test`."""
+
+import json
+import os
+import tempfile
+import time
+import unittest
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("launch_testing", reason="needs ROS 2's launch_testing")
+import launch_testing.asserts
+from ament_index_python.packages import get_package_share_directory
+from launch import LaunchDescription
+from launch.actions import IncludeLaunchDescription
+from launch.launch_description_sources import PythonLaunchDescriptionSource
+from launch_testing.actions import ReadyToTest
+
+from bottle_perception.demo import demo
+from bottle_perception.nodes.transport import stay_on_localhost
+
+SCRATCH = tempfile.TemporaryDirectory()
+SUMMARY = Path(SCRATCH.name, "summary.json")
+
+
+@pytest.mark.launch_test
+def generate_test_description():
+    stay_on_localhost()
+    file = Path(get_package_share_directory("bottle_perception"), "launch", "robot.launch.py")
+    arguments = {"playback": str(demo()[0]), "out": SCRATCH.name, "namespace": f"test_{os.getpid()}"}
+    robot = IncludeLaunchDescription(PythonLaunchDescriptionSource(str(file)), launch_arguments=arguments.items())
+    return LaunchDescription([robot, ReadyToTest()])
+
+
+class TestWhileRunning(unittest.TestCase):
+    def test_it_tracks_the_demos_bottles(self):
+        deadline = time.monotonic() + 60
+        while not SUMMARY.exists() or json.loads(SUMMARY.read_text())["tracks"] < 5:
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
+
+
+@launch_testing.post_shutdown_test()
+class TestAfterwards(unittest.TestCase):
+    def test_every_node_ended_cleanly(self, proc_info):
+        launch_testing.asserts.assertExitCodes(proc_info)
+        assert json.loads(SUMMARY.read_text())["status"] == "complete"
