@@ -11,6 +11,7 @@ import sys
 import time
 from collections import defaultdict
 from contextlib import contextmanager
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -113,7 +114,7 @@ def slow_detector(args, scratch):
 
 def soak(args, scratch):
     with robot(scratch) as running:
-        for step, victim in enumerate([None, "camera", None, "detector", *[None] * 6]):
+        for step, victim in enumerate(["camera", "detector", *[None] * 8]):
             if victim:
                 os.kill(running.pids()[victim], signal.SIGKILL)
             killed = time.time()
@@ -130,7 +131,7 @@ def soak(args, scratch):
 
 def positions(args, scratch):
     """With the model's own boxes, on bottles from 1.25 to 1.75 m away."""
-    (scene, cameras), found, ids = scenes.drive(FRAMES), defaultdict(list), defaultdict(set)
+    (scene, cameras), found, ids = scenes.drive(FRAMES), defaultdict(list), defaultdict(list)
     for row in read_table(replay(None, scratch / "run").folder, "detections"):
         found[int(row["frame"])].append(row)
     errors = defaultdict(list)
@@ -140,7 +141,7 @@ def positions(args, scratch):
         facts = zip(rows, bottles_at(scene, camera, boxes), surface(scene, camera, boxes.xyxy), blind, strict=True)
         for row, bottle, true, place in facts:
             if bottle >= 0 and row["track"]:
-                ids[int(bottle)].add(row["track"])
+                ids[bottle].append((number, row["track"]))
             if bottle >= 0 and abs(np.linalg.norm(true) - 1.5) < 0.25:
                 errors["demo"].append(np.linalg.norm([float(row[key] or "inf") for key in "xyz"] - true))
                 errors["demo, blanked"].append(np.linalg.norm(place.position - true) if place else np.inf)
@@ -149,9 +150,11 @@ def positions(args, scratch):
     for name, values in errors.items():
         print(
             f"| {name}, {len(values)} boxes | cm at p50, p95, most:",
-            *100 * np.percentile(values, (50, 95, 100)).round(4),
+            *np.percentile(np.multiply(values, 100), (50, 95, 100)).round(2),
         )
-    print(f"| The ids of each bottle | {dict(ids)} |")
+    # A bottle that was out of view for a second may have a new id.
+    changes = sum(a[1] != b[1] and b[0] - a[0] < scenes.FPS for seen in ids.values() for a, b in pairwise(seen))
+    print(f"| {len(ids)} bottles | {changes} changes of id |")
 
 
 def wall(path, scratch, errors):

@@ -12,6 +12,7 @@ from bottle_perception.boxes import Boxes
 from bottle_perception.pixels import Picture
 
 GREEN, RED, YELLOW, BLUE = (0, 200, 120), (255, 60, 60), (255, 200, 0), (40, 170, 255)
+FONT = cv2.FONT_HERSHEY_SIMPLEX
 RGB = {
     "true_positive": GREEN,
     "false_positive": RED,
@@ -53,7 +54,11 @@ def drawn(picture: Picture, marks: Iterable[Mark], side: int | None = None) -> n
     for kind, xyxy, text in marks:
         x1, y1, x2, y2 = np.rint(np.clip(np.multiply(xyxy, gain), -10, max(size) + 10)).astype(int).tolist()
         cv2.rectangle(image, (x1, y1), (x2, y2), RGB[kind], 2)
-        cv2.putText(image, text, (x1, max(y1 - 5, 14)), cv2.FONT_HERSHEY_SIMPLEX, 0.5, RGB[kind], 1, cv2.LINE_AA)
+        if text:  # On a plate, since thin letters vanish on sand.
+            length, base = cv2.getTextSize(text, FONT, 0.45, 1)[0][0], max(y1, 16)
+            left = max(min(x1, size[0] - length - 4), 0)
+            cv2.rectangle(image, (left - 1, base - 16), (left + length + 3, base), RGB[kind], -1)
+            cv2.putText(image, text, (left + 1, base - 4), FONT, 0.45, (0, 0, 0), 1, cv2.LINE_AA)
     return image
 
 

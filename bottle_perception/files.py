@@ -40,9 +40,13 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bottle_perception"
 
 
+def folder_name(wanted: str | Path | None, verb: str) -> Path:
+    return Path(wanted or f"runs/{verb}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}").expanduser()
+
+
 def output_folder(wanted: str | Path | None, verb: str) -> Path:
     """Make the folder for a verb's results: `wanted`, which must be new or empty, or a new one in `runs/`."""
-    folder = Path(wanted or f"runs/{verb}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}").expanduser()
+    folder = folder_name(wanted, verb)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -137,6 +137,7 @@ def _detect_all(detector: Detector, recording: Recording, candidates: bool) -> I
     tracker = Tracker()
     for outcome in Workers(detect).map(recording.frames(depth=True)):
         if isinstance(outcome, Processed):
-            tracks = tracker.update(outcome.boxes.above(detector.confidence), outcome.width, outcome.stamp_ns)
+            size = outcome.height, outcome.width
+            tracks = tracker.update(outcome.boxes.above(detector.confidence), size, outcome.stamp_ns)
             outcome = outcome._replace(tracks=tracks)
         yield outcome

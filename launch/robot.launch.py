@@ -5,11 +5,12 @@ from launch.actions import OpaqueFunction, RegisterEventHandler
 from launch.event_handlers import OnProcessExit
 
 from bottle_perception.errors import InputError
-from bottle_perception.files import output_folder
+from bottle_perception.files import folder_name, refuse_used
 from bottle_perception.nodes import launching
 
 ARGUMENTS = {
     "camera": ("camera", str, "A running driver's topics, such as /camera/camera. Empty opens the camera itself."),
+    "image": ("image", str, "The driver's colour topic. Empty means color/image_raw."),
     "aligned": ("aligned", bool, "Take the driver's aligned_depth_to_color."),
     "compressed": ("compressed", bool, "Take the driver's compressed topics."),
     "serial": ("serial", str, "The camera's serial number. Empty means the first one found."),
@@ -33,18 +34,18 @@ def start_nodes(context):
         raise RuntimeError("aligned:= and compressed:= choose among a driver's topics. Add camera:=/camera/camera")
     launching.claim(context, namespace)
     try:
-        values["out"] = str(output_folder(values.get("out"), "robot").absolute())
+        refuse_used(out := folder_name(values.get("out"), "robot").absolute())
     except InputError as error:
         raise RuntimeError(str(error)) from None
-    values |= {"source": "camera", "driver": bool(driver), "lasting_ids": True, "await_metrics": False}
+    values |= {"out": str(out), "source": "camera", "driver": bool(driver), "lasting_ids": True, "await_metrics": False}
     depth = "aligned_depth_to_color/image_raw" if "aligned" in values else "depth/image_rect_raw"
-    topics = {"color/image_raw": "color/image_raw", "color/camera_info": "color/camera_info"}
+    topics = {"color/image_raw": values.get("image", "color/image_raw"), "color/camera_info": "color/camera_info"}
     topics |= {"depth/image_rect_raw": depth, "depth/camera_info": f"{depth.partition('/')[0]}/camera_info"}
     remappings = [(ours, f"{driver}/{theirs}") for ours, theirs in topics.items() if driver]
     roles = ["camera", "detector", "localizer", "logger", "visualizer", *["recorder"] * ("record" in values)]
     nodes = [launching.node(role, values, remappings=remappings, respawn=True, respawn_delay=0.2) for role in roles]
     name = driver.rpartition("/")[2] or namespace.replace("/", "_") or "camera"
-    guards = [RegisterEventHandler(OnProcessExit(target_action=node, on_exit=stop_on_bad_input)) for node in nodes[:3]]
+    guards = [RegisterEventHandler(OnProcessExit(target_action=node, on_exit=stop_on_bad_input)) for node in nodes]
     return guards + nodes + launching.viewers(values, values.get("target_frame", f"{name}_link"))
 
 

@@ -1,4 +1,5 @@
 import os
+import shutil
 import tempfile
 
 import pytest
@@ -66,8 +67,6 @@ def ultralytics():
 @pytest.fixture(scope="session")
 def drive_images(drive, tmp_path_factory):
     """The drive as a YOLO dataset of lossless images."""
-    import shutil
-
     import cv2
 
     from bottle_perception import open_recording
@@ -78,3 +77,20 @@ def drive_images(drive, tmp_path_factory):
     for frame in open_recording(drive / "demo.bag").frames():
         cv2.imwrite(str(folder / "images" / f"frame_{frame.number:06d}.bmp"), frame.read().rgb()[..., ::-1])
     return folder
+
+
+@pytest.fixture(scope="session")
+def browser():
+    webdriver = pytest.importorskip("selenium.webdriver")
+    if not shutil.which("chromedriver"):
+        pytest.skip("needs Chromium and chromedriver")
+    options = webdriver.ChromeOptions()
+    flags = ["headless", "disable-gpu", "disable-background-networking", "disable-component-update", "no-first-run"]
+    for flag in [
+        *flags,
+        "host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE localhost",
+        *["no-sandbox"] * (os.geteuid() == 0),
+    ]:
+        options.add_argument(f"--{flag}")
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver

@@ -48,5 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1 if isinstance(error, CheckError) else 2
+    except ModuleNotFoundError as error:
+        print(f'error: {error.name} is not installed. In the checkout, run: pip install ".[train]"', file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         return 130

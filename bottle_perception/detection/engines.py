@@ -41,7 +41,7 @@ def keep_engine(model: Path, network: Path, engine: Path, pictures: Sequence[np.
     """From now on `model` runs as `engine`. Its `network` and some RGB `pictures` stay, for building it again."""
     (home := home_of(model)).mkdir(parents=True, exist_ok=True)
     with claimed(home, wait=True):
-        for old in home.glob("*.engine"):
+        for old in [*home.glob("*.engine"), *home.glob("*.refused")]:
             old.unlink()
         np.savez(home / PICTURES, *pictures)
         onnx.save(fixed_shape(onnx.load(network), load_model(engine).size), home / NETWORK)
@@ -57,10 +57,16 @@ def engine_for(model: Model) -> Model:
     if not ((home := home_of(model.path)) / NETWORK).exists():
         raise UnavailableError(f"no engine is built. Run: bottle-perception export {model.path} --format tensorrt")
     with claimed(home, wait=True):
-        if not (file := _current(home)).exists():
+        file = _current(home)
+        if (refusal := file.with_suffix(".refused")).exists():  # Else each restart would build it for minutes.
+            raise UnavailableError(refusal.read_text())
+        if not file.exists():
             print(f"The GPU or TensorRT has changed, so {file} is built anew. That takes minutes.", file=sys.stderr)
             build_engine(home / NETWORK, load_model(home / NETWORK).size, draft := home / ".draft.engine")
-            _check(draft, home)
+            if wrong := _differences(draft, home):
+                draft.unlink()
+                refusal.write_text(f"the new engine differs from its ONNX in {' and '.join(wrong)}. Export it again")
+                raise UnavailableError(refusal.read_text())
             draft.replace(file)
     return load_model(file)
 
@@ -75,7 +81,7 @@ def _current(home: Path) -> Path:
     return home / (re.sub(r"[^\w.]+", "-", f"{cuda.gpu_name()} {tensor_rt.library()[0].__version__}") + ".engine")
 
 
-def _check(engine: Path, home: Path) -> None:
+def _differences(engine: Path, home: Path) -> list[str]:
     from bottle_perception.detection.detector import Detector
 
     with np.load(home / PICTURES) as saved:
@@ -84,6 +90,4 @@ def _check(engine: Path, home: Path) -> None:
         [detector.timed(picture, candidates=True)[0] for picture in pictures]
         for detector in (Detector(home / NETWORK, backend="cpu"), Detector(engine, backend="tensorrt"))
     )
-    if wrong := missed(compare(*found), TOLERANCES["rebuilt"]):
-        engine.unlink()
-        raise UnavailableError(f"the new engine differs from its ONNX in {' and '.join(wrong)}. Export it again")
+    return missed(compare(*found), TOLERANCES["rebuilt"])

@@ -188,7 +188,7 @@ class DetectorNode(LifecycleNode):
             self._health.bad(f"Skipped a frame: {facts['problem']}")
         else:
             confident, stamp_ns = look.boxes.above(self._detector.confidence), wire.stamp_of(look)
-            tracks = self._tracker.update(confident, facts["width"], stamp_ns)
+            tracks = self._tracker.update(confident, (facts["height"], facts["width"]), stamp_ns)
             self._detections.publish(messages.detections(look.header, confident, classes, tracks))
             work_ms = sum(value for key, value in facts.items() if key.endswith("_ms"))
             self._health.processed(work_ms, (self.get_clock().now().nanoseconds - stamp_ns) / 10**6)
@@ -199,6 +199,8 @@ class DetectorNode(LifecycleNode):
 
     def _diagnose(self) -> None:
         facts, problem = self._health.report()
+        if not problem and "(tensorrt is unavailable" in self._detector.backend:
+            problem = f"It runs slower than it could: {self._detector.backend}"
         silent = self._health.silent and not self._settings.lossless  # The player may be rendering, or done.
         self._diagnostics.publish(
             {"backend": self._detector.backend, **facts}, self._camera.hint() if silent else problem, silent

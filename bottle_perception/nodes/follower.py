@@ -20,6 +20,7 @@ from bottle_perception.runs.outcome import Outcome
 
 GRACE_S = 3.0
 ROBOT_PATIENCE_S = 3.0
+BACKLOG_NS = 60 * 10**9
 
 
 class Follower:
@@ -28,6 +29,7 @@ class Follower:
     def __init__(self, node: Node, role: str, source: str = "player") -> None:
         self.live = source != "player"
         self._node, self._ledger = node, Ledger(ROBOT_PATIENCE_S if self.live else math.inf)
+        self.logged_until_ns = 0  # By the logger before a restart. The topics still hold those frames.
         self.names: dict[int, str] = {}  # Of every class that has come.
         self.voice = Voice(node, role)
         self.player = Heard(node, source, self._on_sent)
@@ -90,7 +92,8 @@ class Follower:
             yield from self._ledger.settled()
 
     def _on_sent(self, stamp_ns: int, facts: Facts) -> None:
-        self._ledger.sent(stamp_ns, Sent(*(facts[key] for key in Sent._fields)))
+        if not (self.live and 0 <= self.logged_until_ns - stamp_ns < BACKLOG_NS):
+            self._ledger.sent(stamp_ns, Sent(*(facts[key] for key in Sent._fields)))
 
     def _on_seen(self, stamp_ns: int, facts: Facts) -> None:
         timing = Timing(*(facts.pop(name, 0.0) for name in Timing._fields))

@@ -7,11 +7,13 @@ from typing import Any
 
 from rclpy.node import Node
 
+from bottle_perception.errors import InputError
 from bottle_perception.nodes.follower import Follower
 from bottle_perception.nodes.parameters import Spec, declare
 from bottle_perception.nodes.spinner import Spinner
 from bottle_perception.nodes.status import Diagnostics, Heard
 from bottle_perception.replay import Run, finish, progress, start_run
+from bottle_perception.runs.tables import last_stamp
 from bottle_perception.runs.writer import RunWriter, Status
 
 PARAMETERS = {
@@ -28,6 +30,9 @@ class Logger(Node):
         super().__init__("logger", **options)
         self._settings = declare(self, "logger", PARAMETERS)
         self._replay = Follower(self, "logger", self._settings.source)
+        if self._replay.live and self._settings.out:
+            tables = Path(self._settings.out).glob("**/frames.csv")
+            self._replay.logged_until_ns = max((last_stamp(table.parent) for table in tables), default=0)
         self._metrics = Heard(self, "metrics")
         self._diagnostics, self._dropped = Diagnostics(self), 0
 
@@ -39,7 +44,13 @@ class Logger(Node):
         start, recording = replay.player["start"], None if replay.live else replay.open_recording()
         out, most_bytes = self._place() if replay.live else (self._settings.out, None)
         model = replay.detector["ready"]["model"]
-        writer = start_run(out, start["recording"], model, replay.names, start["rate"], most_bytes)
+        try:
+            writer = start_run(out, start["recording"], model, replay.names, start["rate"], most_bytes)
+        except (InputError, OSError) as error:
+            if not (replay.live and isinstance(error.__cause__ or error, OSError)):
+                raise
+            self._diagnostics.keep_reporting(spinner, f"Nothing is logged: {error}")
+            return None
         replay.listen("detections")
         replay.listen_for_places()
         self._report(writer)

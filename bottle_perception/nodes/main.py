@@ -89,7 +89,7 @@ def _run_alone(role: str) -> int:
                 return 0 if stop.is_set() and run.exit_status == 130 else run.exit_status
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
-        return 2
+        return 2 if isinstance(error, InputError) else 1  # A restart may mend the second kind.
     return 0
 
 

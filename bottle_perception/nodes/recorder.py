@@ -23,6 +23,9 @@ PARAMETERS = {
     "compressed": Spec("Record the camera's compressed topics."),
     "lossless": Spec("Also take the images that the player has kept."),
 }
+HUMBLE_LATCHED = """- {history: 1, depth: 256, reliability: 1, durability: 1, liveliness: 1,
+  deadline: {sec: 0, nsec: 0}, lifespan: {sec: 0, nsec: 0}, liveliness_lease_duration: {sec: 0, nsec: 0},
+  avoid_ros_namespace_conventions: false}"""
 SPARE_BYTES = 1 << 30  # Left on the disk for the log and the system.
 
 
@@ -37,6 +40,8 @@ class Recorder(Node):
             raise InputError(
                 f"Recording needs {error.name}. Source a ROS 2 install with rosbag2's MCAP storage."
             ) from error
+        if "mcap" not in rosbag2_py.get_registered_writers():
+            raise InputError("Recording needs rosbag2's MCAP storage. Install ros-$ROS_DISTRO-rosbag2-storage-mcap.")
         self._bags, self._transforms = rosbag2_py, TFMessage
         self._voice, self._diagnostics, self._run_logger = (
             Voice(self, "recorder"),
@@ -50,7 +55,13 @@ class Recorder(Node):
     def run(self, spinner: Spinner) -> None:
         if not spinner.until(lambda: "ready" in self._run_logger):
             return
-        self._open(Path(self._run_logger["ready"]["out"]))
+        try:
+            self._open(Path(self._run_logger["ready"]["out"]))
+        except (OSError, RuntimeError) as error:
+            if self._settings.lossless:
+                raise InputError(f"The bag cannot be made: {error}. Check the disk.") from error
+            self._diagnostics.keep_reporting(spinner, f"Nothing is recorded: {error}")
+            return
         given = self._settings
         for topic in (COLOUR, DEPTH, COLOUR_INFO, DEPTH_INFO):
             callback = partial(self._on_camera, topic)
@@ -77,9 +88,12 @@ class Recorder(Node):
         )
 
     def _declare(self, topic: str, kind: Any) -> None:
-        facts = {"name": topic, "type": f"{kind.__module__.partition('.')[0]}/msg/{kind.__name__}"}
-        if hasattr(self._bags.TopicMetadata, "id"):  # From Jazzy on.
-            facts["id"] = 0  # type: ignore[assignment]
+        facts: dict[str, Any] = {"name": topic, "type": f"{kind.__module__.partition('.')[0]}/msg/{kind.__name__}"}
+        modern = hasattr(self._bags.TopicMetadata, "id")  # From Jazzy on.
+        if topic == "/tf_static":  # Else `ros2 bag play` would not latch it, and tf2 would not hear it.
+            latched = [self._bags._storage.QoS(KEPT.depth).reliable().transient_local()] if modern else HUMBLE_LATCHED
+            facts["offered_qos_profiles"] = latched
+        facts |= {"id": 0} if modern else {}
         self._writer.create_topic(self._bags.TopicMetadata(**facts, serialization_format="cdr"))
 
     def _on_camera(self, topic: str, serialised: bytes) -> None:

@@ -15,6 +15,7 @@ from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 
 from bottle_perception.nodes.messages import header
+from bottle_perception.nodes.spinner import Spinner
 from bottle_perception.recordings.wire import stamp_of
 
 # Reliable, and kept for subscribers that are still being discovered. Deeper than the player ever runs ahead.
@@ -44,6 +45,12 @@ class Diagnostics:
             self._node.get_logger().warning(problem, throttle_duration_sec=5)
         self._problem, now_ns = problem, self._node.get_clock().now().nanoseconds
         self._publisher.publish(diagnostic(now_ns, self._node.get_fully_qualified_name(), facts, problem, grave))
+
+    def keep_reporting(self, spinner: Spinner, problem: str) -> None:
+        """For a node that cannot work, and must not take the robot's others down."""
+        while not spinner.stop.is_set():
+            self.publish({}, problem, grave=True)
+            spinner.until(lambda: False, 1)
 
 
 class Voice:

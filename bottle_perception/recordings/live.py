@@ -50,6 +50,8 @@ def live_frames(settings: Settings, context: Any = None) -> Iterator[Frame | str
         try:
             if settings.playback:
                 config.enable_device_from_file(settings.playback, True)
+            elif not _is_plugged_in(rs, context, settings.serial.lstrip("_")):  # `start` would wait 15 s for it.
+                raise RuntimeError("it is not plugged in")
             for item in _stream(rs, pipeline, config, settings):
                 if isinstance(item, Frame):
                     stamp_ns = item.stamp_ns + (item.stamp_ns == last_ns)
@@ -75,6 +77,10 @@ def expose(rs: Any, sensor: Any, exposure: float, lens: Intrinsics) -> None:
         region.min_x, region.min_y, region.max_x, region.max_y = 0, lens.height // 3, lens.width - 1, lens.height - 1
         with suppress(RuntimeError):  # Some firmware refuses it, and then meters the whole picture.
             sensor.as_roi_sensor().set_region_of_interest(region)
+
+
+def _is_plugged_in(rs: Any, context: Any, serial: str) -> bool:
+    return any(not serial or each.get_info(rs.camera_info.serial_number) == serial for each in context.query_devices())
 
 
 def _config(rs: Any, settings: Settings) -> Any:

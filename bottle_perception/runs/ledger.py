@@ -12,7 +12,7 @@ from bottle_perception.boxes import Boxes
 from bottle_perception.detection.detector import Timing
 from bottle_perception.runs.outcome import Outcome, Position, Processed, Skipped
 
-MOST_WORDS = 4096  # From a node whose frames are never announced.
+MOST_WORDS = 4096  # From one node, while another is absent.
 
 
 class Sent(NamedTuple):
@@ -48,7 +48,7 @@ class Ledger:
 
     def __init__(self, patience_s: float = math.inf, clock: Callable[[], float] = time.monotonic) -> None:
         self._patience_s, self._clock = patience_s, clock
-        self._sent: deque[tuple[int, Sent, float]] = deque()
+        self._sent: deque[tuple[int, Sent, float]] = deque(maxlen=MOST_WORDS if patience_s < math.inf else None)
         self._words: tuple[deque[tuple[int, Any]], ...] = tuple(deque(maxlen=MOST_WORDS) for _ in range(3))
         self._seen, self._boxes, self._placed = self._words
         self._last_number, self._offset, self._announced = math.inf, 0, 0

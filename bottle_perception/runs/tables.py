@@ -5,6 +5,7 @@ from __future__ import annotations
 import csv
 import errno
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
@@ -53,6 +54,13 @@ def read_table(folder: Path, name: str) -> Iterator[dict[str, str]]:
     if (path := folder / f"{name}.csv").exists():
         with path.open(newline="", encoding="utf-8") as file:
             yield from csv.DictReader(file)
+
+
+def last_stamp(folder: Path) -> int:
+    """Of a run's last processed frame, or 0."""
+    with (folder / "frames.csv").open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 400))
+        return int(([b"0", *re.findall(rb"\n\d+,(\d+),", file.read())])[-1])
 
 
 def corner_cells(xyxy: np.ndarray) -> list[str]:

@@ -23,9 +23,13 @@ class Landmarks:
         """A new track takes the id of the nearest remembered object that no other box of this frame has."""
         taken: set[int] = set()
         ids = [NO_TRACK] * len(tracks)
-        for row in sorted(range(len(tracks)), key=lambda row: tracks[row] not in self._of_track):
+        # An id's first owner has the first claim, and a new track the last.
+        claims = [(track not in self._of_track, self._of_track.get(track) != track) for track in tracks]
+        for row in sorted(range(len(tracks)), key=claims.__getitem__):
             track, place = tracks[row], places[row]
-            if track != NO_TRACK and place and self._of_track.get(track, NO_TRACK) in (NO_TRACK, *taken):
+            if self._of_track.get(track) in taken:
+                del self._of_track[track]
+            if track != NO_TRACK and place and track not in self._of_track:
                 self._of_track[track] = self._nearest(classes[row], place.position, taken) or track
             ids[row] = self._of_track.get(track, track)
             taken.add(ids[row])

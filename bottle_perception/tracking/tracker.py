@@ -20,6 +20,7 @@ MEMORY_S = 1.0
 # so boxes are matched by distance and not by overlap.
 SPEED, ACCELERATION, JITTER, JITTER_BY_SIZE = 0.7, 3.0, 0.003, 0.12
 GATE = 16.0  # In variances.
+FURTHEST = 0.15  # From where a track is expected, however long it has been unseen.
 RESIZE = 0.4  # The usual change of a side's logarithm.
 SAME_OBJECT_IOU = 0.3
 
@@ -42,15 +43,15 @@ class Tracker:
         self._tracks: list[_Track] = []
         self._stamp_ns = 0
 
-    def update(self, boxes: Boxes, width: int, stamp_ns: int) -> list[int]:
-        """Each box's id, or `NO_TRACK`. Boxes are in pixels, best first."""
+    def update(self, boxes: Boxes, size: tuple[int, int], stamp_ns: int) -> list[int]:
+        """Each box's id, or `NO_TRACK`. Boxes are in the pixels of an image of that height and width, best first."""
         # A stamp that stands still or slips back still means that a frame has passed.
         seconds = (stamp_ns - self._stamp_ns) / SECOND_NS if stamp_ns - self._stamp_ns > 10**6 else 1 / 30
         self._stamp_ns = stamp_ns
         self._tracks = [track for track in self._tracks if track.unseen_s <= MEMORY_S and seconds <= 3 * MEMORY_S]
         for track in self._tracks:
             _advance(track, seconds)
-        centred, owners = to_centred(boxes.xyxy) / width, dict[int, _Track]()
+        centred, owners = to_centred(boxes.xyxy) / size[1], dict[int, _Track]()
         # Tracks with an id choose first, or a second box on one object could take its place.
         for named in (True, False):
             tracks = [track for track in self._tracks if bool(track.number) == named]
@@ -58,7 +59,7 @@ class Tracker:
             owners |= _assign(tracks, free, centred, boxes.classes)
         for row, track in owners.items():
             self._see(track, centred[row])
-        self._tracks = [track for track in self._tracks if track.number or not track.unseen_s]
+        self._tracks = [t for t in self._tracks if not t.unseen_s or (t.number and _in_view(t, size[0] / size[1]))]
         speeds = [track.motion.statePost[2:, 0] for track in owners.values()]
         flow, overlap = np.median(speeds, axis=0) if speeds else np.zeros(2), iou(boxes.xyxy, boxes.xyxy)
         for row in range(len(boxes)):
@@ -83,8 +84,8 @@ class LastingTracker(Tracker):
         with suppress(OSError, ValueError):
             self.last_id = int(self._file.read_text())
 
-    def update(self, boxes: Boxes, width: int, stamp_ns: int) -> list[int]:
-        before, tracks = self.last_id, super().update(boxes, width, stamp_ns)
+    def update(self, boxes: Boxes, size: tuple[int, int], stamp_ns: int) -> list[int]:
+        before, tracks = self.last_id, super().update(boxes, size, stamp_ns)
         if self.last_id != before:
             with suppress(OSError):  # A full disk must not stop detection.
                 self._file.parent.mkdir(parents=True, exist_ok=True)
@@ -102,6 +103,11 @@ def _start(box: np.ndarray, key: int, flow: np.ndarray) -> _Track:
     motion.measurementMatrix, motion.statePost = np.eye(2, 4), np.r_[box[:2], flow][:, None]
     motion.errorCovPost = np.diag([*_noise(box[2:]).diagonal(), SPEED**2, SPEED**2])
     return _Track(motion, box[2:], key)
+
+
+def _in_view(track: _Track, aspect: float) -> bool:
+    centre = track.motion.statePre[:2, 0]
+    return bool(((centre > -track.size / 2) & (centre < (1, aspect) + track.size / 2)).all())
 
 
 def _advance(track: _Track, seconds: float) -> None:
@@ -125,6 +131,7 @@ def _assign(tracks: list[_Track], rows: list[int], centred: np.ndarray, classes:
     gaps += (np.log(centred[rows, 2:] / sizes[:, None]) ** 2).sum(axis=2) / RESIZE**2
     # A track that has been unseen for long fits anywhere, and must not win by that.
     costs = gaps + np.log(spreads / JITTER**2).sum(axis=1)[:, None]
-    allowed = (gaps < GATE) & (keys[:, None] == classes[rows])
+    near = np.linalg.norm(centred[rows, :2] - places[:, None], axis=2) < FURTHEST + sizes.max(axis=1)[:, None] / 2
+    allowed = near & (gaps < GATE) & (keys[:, None] == classes[rows])
     pairs = zip(*linear_sum_assignment(np.where(allowed, costs, 1e3)), strict=True)
     return {rows[column]: tracks[row] for row, column in pairs if allowed[row, column]}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ def import_ultralytics() -> Any:
     settings.mkdir(parents=True, exist_ok=True)
     os.environ.update(YOLO_AUTOINSTALL="false", YOLO_CONFIG_DIR=str(settings))
     os.environ.setdefault("OMP_NUM_THREADS", str(usable_cores()))  # It would choose 1.
+    warnings.filterwarnings("ignore", "`torch.jit", FutureWarning)  # TorchScript is asked for by name.
     # Offline during the import, where it would probe DNS servers and decide to send analytics.
     os.environ["YOLO_OFFLINE"] = "true"
     try:

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from bottle_perception.curation.auditing.audit import audit
-from bottle_perception.datasets.dataset import Dataset
+from bottle_perception.datasets.dataset import NO_BOXES, Dataset
 from bottle_perception.datasets.findings import KINDS, Finding
 from bottle_perception.errors import CheckError, InputError
 
@@ -33,10 +33,25 @@ def admit(dataset: Dataset, allow: Collection[str] = ()) -> tuple[Dataset, dict[
                 f"{dataset.root}: has {name} ({kinds}). The first is {found[name][0].message} "
                 f"Run: bottle-perception {verb} {shlex.quote(str(dataset.root))}"
             )
-    return sound_part(dataset, findings), {"allowed": sorted(allow), **counts}
+    return _sound_part(dataset, findings), {"allowed": sorted(allow), **counts}
 
 
-def sound_part(dataset: Dataset, findings: Iterable[Finding]) -> Dataset:
-    """The images that are there, with labels that can be trusted."""
+def usable(dataset: Dataset) -> Dataset:
+    """The images that can be read, with labels that can be trusted."""
+    return admit(dataset, REMEDIES.keys())[0]
+
+
+def refuse_leaks(source: Dataset, scored: Dataset, split: str) -> None:
+    """Between one dataset's training images and a split, or `all`, of another."""
+    ours = [sample._replace(labels=NO_BOXES) for sample in source.samples if sample.split == "train"]
+    theirs = [s._replace(split="test", labels=NO_BOXES) for s in scored.samples if split in (s.split, "all")]
+    if leaks := [f for f in audit(source.having(ours + theirs), suspect=False).findings if f.kind in LEAKS]:
+        raise CheckError(
+            f"{scored.root}: {len(leaks)} of its images leak from the training images of {source.root}. The first is "
+            f"{leaks[0].message} Remove them, split one dataset `like` the other, or allow leaks."
+        )
+
+
+def _sound_part(dataset: Dataset, findings: Iterable[Finding]) -> Dataset:
     spoilt = {finding.sample for finding in findings if finding.spoils_labels or finding.kind == "missing_image"}
     return dataset.having(s for row, s in enumerate(dataset.samples) if s.labels is not None and row not in spoilt)

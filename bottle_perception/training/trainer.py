@@ -69,12 +69,19 @@ class Trainer(Recorded):
 
     def _setup_train(self) -> None:
         super()._setup_train()
-        if self.device.type != "cpu":
+        if self.device.type != "cpu" or self.args.compile or self.args.distill_model:
             return
         for model in (self.model, self.ema.ema):
             model.to(memory_format=torch.channels_last)
         # Checkpoints hold the averaged copy, so this override never reaches a file.
         self.model.loss = self._loss
+
+    def _load_checkpoint_state(self, checkpoint: dict[str, Any]) -> None:
+        """After a NaN it makes a new averaged copy, which must not take the override along."""
+        override = self.model.__dict__.pop("loss", None)
+        super()._load_checkpoint_state(checkpoint)
+        if override:
+            self.model.loss = override
 
     def _loss(self, batch: dict[str, Any]) -> Any:
         with torch.autocast("cpu", torch.bfloat16, enabled=has_bf16()):

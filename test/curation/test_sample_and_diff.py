@@ -9,6 +9,7 @@ import pytest
 from bottle_perception.datasets.formats import read_sound
 from bottle_perception.files import shipped
 from support.datasets import audited, describe, done, put, run, scene
+from support.labelling import export_of
 from support.runs import rows, summary_of
 
 MODEL = shipped("models", "bottle.onnx")
@@ -50,28 +51,8 @@ def test_unreviewed_prelabels_are_never_scored(sampled, drive, tmp_path):
     assert "are a model's own boxes" in replayed(tmp_path / "cvat")[1]
 
 
-def labelled(sampled, drive, folder, nudging=False):
-    """A Label Studio export of the exact labels. A `nudging` labeller only shifts any pre-labels a little."""
-    shutil.copytree(sampled, folder)
-    tasks = json.loads((folder / "tasks.json").read_text())
-    for task in tasks:
-        name = task["data"]["image"].rpartition("/")[2].replace(".jpg", ".txt")
-        results = []
-        for line in (drive / "labels" / name).read_text().splitlines():
-            x, y, width, height = (100 * float(value) for value in line.split()[1:])
-            shape = {"x": x - width / 2, "y": y - height / 2, "width": width, "height": height}
-            results.append({"type": "rectanglelabels", "value": {**shape, "rectanglelabels": ["bottle"]}})
-        if (offered := task.pop("predictions", None)) and nudging:
-            results = offered[0]["result"]
-        for result in results * nudging:
-            result["value"]["width"] *= 0.98 if offered else 0.8
-        task["annotations"] = [{"result": results}]
-    (folder / "export.json").write_text(json.dumps(tasks))
-    return folder
-
-
 def test_an_export_goes_back_into_every_verb(sampled, drive, tmp_path):
-    folder = labelled(sampled, drive, tmp_path / "frames")
+    folder = export_of(shutil.copytree(sampled, tmp_path / "frames"), drive / "labels")
     done("replay", drive / "demo.bag", "--annotations", folder, "--out", tmp_path / "run")
     assert (summary_of(tmp_path / "run")["metrics"]["images"], audited(folder, tmp_path / "a")["errors"]) == (12, 0)
     assert "No sway" in done("evaluate", "--truth", folder, "--model", MODEL, "--per-image", "--out", tmp_path / "e")
@@ -79,7 +60,7 @@ def test_an_export_goes_back_into_every_verb(sampled, drive, tmp_path):
 
 
 def test_a_swayed_labeller_shows(sampled, drive, tmp_path):
-    folder = labelled(sampled, drive, tmp_path / "frames", nudging=True)
+    folder = export_of(shutil.copytree(sampled, tmp_path / "frames"), drive / "labels", nudging=True)
     assert "swayed the labeller" in done("evaluate", "--truth", folder, "--model", MODEL, "--out", tmp_path / "e")
 
 

@@ -109,6 +109,7 @@ def test_two_robots_side_by_side_outlive_their_nodes(drive, tmp_path):
             os.killpg(process.pid, signal.SIGINT)
             ending(process)
     assert [assert_valid(folder)["status"] for folder in (left, right / "restart-1")] == ["complete"] * 2
+    assert int(rows(right, "frames")[-1]["stamp_ns"]) < int(rows(right / "restart-1", "frames")[0]["stamp_ns"])
     assert any(row["z"] and row["track"] for row in rows(left, "detections"))
 
 

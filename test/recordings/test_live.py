@@ -52,3 +52,7 @@ def test_exposure(wanted, automatic, exposure):
 def test_a_wrong_profile_is_explained():
     with pytest.raises(InputError, match="1280x720x30"):
         next(live_frames(Settings(profile="HD")))
+
+
+def test_an_absent_camera_is_named_as_the_cause():
+    assert "not plugged in" in next(live_frames(Settings(serial="000")))

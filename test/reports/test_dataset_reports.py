@@ -4,7 +4,7 @@ import pytest
 
 from bottle_perception.files import shipped
 from support.datasets import ROW, describe, put, run, scene
-from support.runs import rows
+from support.runs import opened, rows
 
 HOSTILE = "=<b id=injected>é"
 
@@ -43,12 +43,7 @@ def words(tmp_path_factory, drive):
 )
 def test_each_report_leads_with_its_verdict_and_keeps_names_as_text(command, verdict, words, browser, tmp_path):
     assert run(*(words.get(word, word) for word in command.split()), "--out", tmp_path)[0] < 2
-    browser.get((tmp_path / "report.html").as_uri())
-    assert verdict in browser.find_element("class name", "verdict").text
-    assert HOSTILE in browser.find_element("tag name", "body").text or "BAG" in command
-    assert browser.find_elements("id", "injected") == []
+    assert HOSTILE in opened(browser, tmp_path, verdict) or "BAG" in command
     assert min(browser.execute_script("return [...document.images].map(image => image.naturalWidth)")) > 100
-    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
-    assert browser.get_log("browser") == []
     for table in tmp_path.glob("*.csv"):
         assert not [cell for row in rows(tmp_path, table.stem) for cell in row.values() if cell.startswith("=")]

@@ -46,3 +46,13 @@ def assert_same_run(folder, expected):
     for name in ("detections.csv", "matches.csv", "metrics.json"):
         assert (folder / name).read_text() == (expected / name).read_text()
     assert [row["stamp_ns"] for row in rows(folder, "frames")] == [row["stamp_ns"] for row in rows(expected, "frames")]
+
+
+def opened(browser, folder, verdict):
+    """The text of a report that leads with its verdict, loads nothing, and has let no name become markup."""
+    browser.get((folder / "report.html").as_uri())
+    assert verdict in browser.find_element("class name", "verdict").text
+    assert browser.find_elements("id", "injected") == []
+    assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
+    assert browser.get_log("browser") == []
+    return browser.find_element("tag name", "body").text

@@ -9,6 +9,7 @@ from bottle_perception.tracking.landmarks import Landmarks
 from bottle_perception.tracking.locating import Place
 from bottle_perception.tracking.tracker import LastingTracker, Tracker
 
+SIZE = (720, 1280)
 FRAME_NS = 10**9 // 30
 
 
@@ -34,7 +35,7 @@ def test_ids_last_through_turns_jitter_misses_and_dropped_frames(seed):
         if rng.random() < 0.9:
             kept = rng.permutation(np.flatnonzero(rng.random(len(bottles)) < 0.95))
             boxes = Boxes.of(xyxy[kept] + rng.normal(0, 1.5, (len(kept), 4)))
-            for bottle, track in zip(bottles[kept], tracker.update(boxes, 1280, number * FRAME_NS), strict=True):
+            for bottle, track in zip(bottles[kept], tracker.update(boxes, SIZE, number * FRAME_NS), strict=True):
                 ids[bottle, visits[bottle]] |= {track} - {0}
     assert max(map(len, ids.values())) == 1
     assert len({(bottle, *tracks) for (bottle, _), tracks in ids.items() if tracks}) == tracker.last_id >= 5
@@ -43,13 +44,13 @@ def test_ids_last_through_turns_jitter_misses_and_dropped_frames(seed):
 def test_a_flicker_and_a_second_box_get_no_id():
     tracker, box = Tracker(), [100, 100, 160, 130]
     frames = [[box]] * 3 + [[box, [104, 100, 150, 130]]] * 5 + [[box, [600, 400, 650, 420]], [box]]
-    found = [tracker.update(Boxes.of(boxes), 1280, 0) for boxes in frames]
+    found = [tracker.update(Boxes.of(boxes), SIZE, 0) for boxes in frames]
     assert found == [[0], [0], [1], *[[1, 0]] * 6, [1]]
 
 
 def test_ids_count_on_after_a_restart():
     box = Boxes.of([100, 100, 160, 130])
-    ids = [[tracker.update(box, 1280, 0) for _ in range(3)][-1] for tracker in map(LastingTracker, ["/a/b"] * 2)]
+    ids = [[tracker.update(box, SIZE, 0) for _ in range(3)][-1] for tracker in map(LastingTracker, ["/a/b"] * 2)]
     assert ids == [[1], [2]]
 
 
@@ -61,6 +62,8 @@ def test_a_landmark_keeps_its_id_and_has_only_one_box():
     assert landmarks.identify([1, 2], *at(0, 3)) == [1, 2]
     assert landmarks.identify([3, 4, 5, 0], *at(3.1, 3.15, 9, 0)) == [2, 4, 5, 0]
     assert landmarks.identify([3], ["bottle"], [None]) == [2]
+    assert landmarks.identify([6], *at(0.2)) == [1]
+    assert landmarks.identify([6, 1], *at(0.2, 0)) == [6, 1]  # Both are there after all.
 
 
 def test_an_ignored_region_hides_its_boxes(beach):
@@ -71,3 +74,10 @@ def test_an_ignored_region_hides_its_boxes(beach):
     for wrong in ("0,0,640,360", "0,0,1", "1,1,0,0", "hopper", "nan,0,1,1"):
         with pytest.raises(InputError, match="no region"):
             Detector(ignore=wrong)
+
+
+def test_a_new_bottle_does_not_inherit_the_id_of_one_that_left():
+    tracker, leaving = Tracker(), [[[600, y, 680, y + 30]] for y in range(600, 700, 20)]
+    frames = [*leaving, *[[]] * 15, *[[[1000, 20, 1060, 45]]] * 3]
+    found = [tracker.update(Boxes.of(boxes), SIZE, n * FRAME_NS) for n, boxes in enumerate(frames)]
+    assert (found[4], found[-3:]) == ([1], [[0], [0], [2]])

@@ -42,7 +42,14 @@ def test_a_study_survives_a_failure_and_keeps_finished_runs(beaches, drive, tmp_
         exact = [{"file_name": f, "category_id": 0, "score": 0.9, "bbox": [*b[:2], *b[2:] - b[:2]]} for f, b in boxes]
         (tmp_path / f"{split}-1.json").write_text(json.dumps(exact))
     models = ["yolo11n.yaml", "missing.yaml", {"name": "their_detr", "results": "{set}-{seed}.json"}]
-    study = saved(tmp_path, datasets={"a": None}, models=models, seeds=[1], recipe=RECIPE, ood={"far": str(beaches)})
+    study = saved(
+        tmp_path,
+        datasets={"a": {"allow": ["leaks"]}},
+        models=models,
+        seeds=[1],
+        recipe=RECIPE,
+        ood={"far": str(beaches)},
+    )
     before, out = contents(beaches), tmp_path / "out"
     status, text = run("benchmark", study, "--data", beaches, "--out", out)
     assert (status, "2 of 3 runs finished" in text, "missing.yaml: cannot be loaded" in text) == (1, True, True), text
@@ -86,6 +93,12 @@ def test_a_cluster_finishes_the_run_of_a_killed_worker(beaches, tmp_path):
     runs = result_of(out)["runs"]
     assert [[row["epoch"] for row in each["history"]] for each in runs] == [[*range(1, 9)]] * 2
     assert runs[0]["history"][0]["order"] != runs[1]["history"][0]["order"]
+
+
+def test_a_foreign_set_that_leaks_is_refused_before_any_training(beaches, tmp_path):
+    study = saved(tmp_path, datasets={"a": str(beaches)}, models=["yolo11n.yaml"], ood={"same": str(beaches)})
+    status, text = run("benchmark", study, "--out", tmp_path / "out")
+    assert (status, "8 of its images leak" in text, (tmp_path / "out/runs").exists()) == (1, True, False)
 
 
 @pytest.fixture

@@ -108,3 +108,18 @@ def test_bad_settings_are_refused_before_anything_is_written(options, message, b
     with pytest.raises(InputError, match=message):
         train(beaches, tmp_path / "run", **{"model": "yolo11n.yaml", **options})
     assert not (tmp_path / "run").exists()
+
+
+def test_it_recovers_from_a_loss_that_is_no_number(beaches, tmp_path, monkeypatch):
+    from bottle_perception.training.trainer import Trainer
+
+    def spoil(self, epoch):
+        if epoch == 1 and not spoilt:
+            spoilt.append(epoch)
+            self.loss, self.fitness, self.best_fitness = self.loss * np.nan, np.nan, 0.1
+        return recover(self, epoch)
+
+    recover, spoilt = Trainer._handle_nan_recovery, []
+    monkeypatch.setattr(Trainer, "_handle_nan_recovery", spoil)
+    best = train(beaches, tmp_path / "run", "yolo11n.yaml", {**TINY, "epochs": 2})
+    assert (spoilt, b"bottle_perception.training" in best.read_bytes()) == ([1], False)

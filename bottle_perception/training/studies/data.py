@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+from itertools import product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,8 +14,9 @@ from bottle_perception.datasets.dataset import Dataset
 from bottle_perception.datasets.formats import read_dataset, read_sound
 from bottle_perception.datasets.yolo.writer import write_yolo
 from bottle_perception.errors import InputError
+from bottle_perception.evaluation.matching import pair_classes
 from bottle_perception.files import read_csv, sha256, write_whole
-from bottle_perception.training.gate import admit, sound_part
+from bottle_perception.training.gate import admit, refuse_leaks, usable
 from bottle_perception.training.record import data_digest, digest
 from bottle_perception.training.studies.study import Data, Study
 from bottle_perception.training.train import for_trainer
@@ -37,7 +39,7 @@ def prepare_datasets(study: Study, folder: Path) -> dict[str, Prepared]:
         path, splits[name] = data.path, (read_dataset if "errors" in data.allow else read_sound)(data.path)
         if data.map or data.split or data.like:
             # The copy mends what `fix` would only rewrite.
-            source = sound_part(splits[name], splits[name].findings)
+            source = usable(splits[name])
             splits[name] = _changed(source, data, splits.get(data.like or ""), folder / name)
             path = folder / name / data_digest(splits[name])[:8]
             if not (path / "data.yaml").exists():
@@ -48,7 +50,21 @@ def prepare_datasets(study: Study, folder: Path) -> dict[str, Prepared]:
         if not any(sample.split == study.score_on and sample.labels for sample in dataset.samples):
             raise InputError(f"{data.path}: has no labelled `test` split. Give `{name}` a `split` with a `test` share.")
         prepared[name] = Prepared(path, data_digest(dataset), findings)
+    _check_foreign_sets(study, prepared)
     return prepared
+
+
+def _check_foreign_sets(study: Study, prepared: dict[str, Prepared]) -> None:
+    trained = {name: read_dataset(data.path) for name, data in prepared.items()}
+    foreign = [(read_sound(path), "all") for path in study.ood.values()]
+    foreign += [(dataset, study.score_on) for dataset in trained.values() if study.cross]
+    for (name, dataset), (other, part) in product(trained.items(), foreign):
+        try:
+            pair_classes(dict(enumerate(dataset.names)), dict(enumerate(other.names)), other.root)
+        except InputError as error:
+            raise InputError(f"{other.root}: shares no class with `{name}`. Rename one with `merge --map`.") from error
+        if other is not dataset and "leaks" not in study.datasets[name].allow:
+            refuse_leaks(dataset, other, part)
 
 
 def _changed(source: Dataset, data: Data, model: Dataset | None, folder: Path) -> Dataset:

@@ -42,7 +42,7 @@ def _work(folder: Path, spec: dict[str, Any]) -> None:
     from bottle_perception.evaluation.predict import coco_results
     from bottle_perception.evaluation.predictions import detect_all
     from bottle_perception.training.checkpoints import Checkpoint
-    from bottle_perception.training.gate import sound_part
+    from bottle_perception.training.gate import usable
     from bottle_perception.training.record import NAME, read_record
     from bottle_perception.training.train import resume, train
 
@@ -58,7 +58,7 @@ def _work(folder: Path, spec: dict[str, Any]) -> None:
     for key, (path, split) in spec["sets"].items():
         if not (file := folder / f"{key}.json").exists():
             dataset = read_dataset(path)
-            part = dataset.having(s for s in sound_part(dataset, dataset.findings).samples if split in (s.split, "all"))
+            part = dataset.having(s for s in usable(dataset).samples if split in (s.split, "all"))
             results = coco_results(detector, part, list(detect_all(detector, part.samples)))
             found = [{**row, "category_id": row["category_name"]} for row in results]
             categories = [{"id": name, "name": name} for name in detector.names]

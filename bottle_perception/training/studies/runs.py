@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from bottle_perception.datasets.formats import read_sound
+from bottle_perception.errors import InputError
 from bottle_perception.evaluation.matching import Judged
 from bottle_perception.files import sha256, write_json
 from bottle_perception.training.record import data_digest, digest
 from bottle_perception.training.studies.data import Prepared
 from bottle_perception.training.studies.job import SPEC
 from bottle_perception.training.studies.study import Contender, Study
+from bottle_perception.training.train import starting_weights
 
 
 class Target(NamedTuple):
@@ -59,11 +62,11 @@ def plan(study: Study, datasets: Mapping[str, Prepared], folder: Path) -> Iterat
         others |= {f"test@{name}": Target(data.path, study.score_on, data.sha256) for name, data in datasets.items()}
     for (name, data), contender in product(datasets.items(), study.models):
         targets = {split: Target(data.path, split, data.sha256) for split in dict.fromkeys(("val", study.score_on))}
-        for seed in study.seeds:
+        model, start = _start(contender.model) if contender.model else (None, "")
+        for seed in study.seeds[: None if model or "{seed}" in str(contender.results) else 1]:
             run = Run(name, contender, seed, targets | others)
-            if model := contender.model:
+            if model:
                 settings = {**contender.recipe, "seed": seed}
-                start = sha256(Path(model)) if Path(model).is_absolute() and Path(model).is_file() else model
                 key = digest([data.sha256, start, repr(sorted(settings.items()))])[:8]
                 run.folder = folder / name / f"{contender.name}-{seed}-{key}"
                 run.folder.mkdir(parents=True, exist_ok=True)
@@ -71,3 +74,11 @@ def plan(study: Study, datasets: Mapping[str, Prepared], folder: Path) -> Iterat
                 spec = {"data": str(data.path), "allow": study.datasets[name].allow, "sets": sets}
                 write_json(run.folder / SPEC, {"model": model, "settings": settings, **spec})
             yield run
+
+
+def _start(model: str) -> tuple[str, str]:
+    """What a run is given, and what identifies that. Weights are downloaded here, once. A run reports its own fault."""
+    file = Path(model)
+    with suppress(InputError):
+        file = starting_weights(model) or file
+    return (str(file.absolute()), sha256(file)) if file.is_file() else (model, model)

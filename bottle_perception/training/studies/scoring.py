@@ -12,13 +12,14 @@ from bottle_perception.datasets.dataset import Dataset
 from bottle_perception.datasets.formats import read_dataset
 from bottle_perception.datasets.prelabels import count_unreviewed
 from bottle_perception.detection.detector import DEFAULT_CONFIDENCE
+from bottle_perception.errors import InputError
 from bottle_perception.evaluation.metrics import evaluate
 from bottle_perception.evaluation.predictions import read_results
 from bottle_perception.evaluation.resampling import Draws
 from bottle_perception.evaluation.subsets import Subset, subset_of
 from bottle_perception.evaluation.thresholds import choose_thresholds
 from bottle_perception.files import read_json
-from bottle_perception.training.gate import sound_part
+from bottle_perception.training.gate import usable
 from bottle_perception.training.record import read_record
 from bottle_perception.training.studies.job import DONE
 from bottle_perception.training.studies.runs import Run, Target
@@ -29,7 +30,7 @@ COSTS = ("parameters", "gflops", "megabytes", "minutes", "epochs", "latency_ms")
 
 class Scorer:
     def __init__(self) -> None:
-        self._datasets: dict[Path, Dataset] = {}
+        self._datasets: dict[Path, tuple[Dataset, set[Path]]] = {}
         self.draws: dict[Target, Draws] = {}
 
     def score(self, run: Run) -> None:
@@ -49,11 +50,14 @@ class Scorer:
 
     def _subset(self, target: Target, predictions: Path) -> Subset:
         if target.path not in self._datasets:
-            self._datasets[target.path] = read_dataset(target.path)
-        dataset = self._datasets[target.path]
-        sound = {sample.image for sample in sound_part(dataset, dataset.findings).samples}
+            dataset = read_dataset(target.path)
+            self._datasets[target.path] = dataset, {sample.image for sample in usable(dataset).samples}
+        dataset, sound = self._datasets[target.path]
         rows = [n for n, s in enumerate(dataset.samples) if s.image in sound and target.split in (s.split, "all")]
-        subset = subset_of(dataset, read_results(predictions, dataset, {}), rows, {})
+        found = read_results(predictions, dataset, {})
+        if any(found.boxes) and not any(found.boxes[row] for row in rows):
+            raise InputError(f"{predictions}: has no box on `{target.split}`. Give a file for each {{set}}.")
+        subset = subset_of(dataset, found, rows, {})
         if target not in self.draws:
             count_unreviewed(subset.dataset.samples, target.path)
             self.draws[target] = Draws.of(subset.groups[0])

@@ -1,0 +1,50 @@
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import cv2
+import pytest
+
+from bottle_perception import Boxes
+from bottle_perception.datasets.yolo.labels import format_labels
+from bottle_perception.recordings.demo.scenes import stills
+from support.datasets import describe, done, put
+from support.labelling import export_of
+from support.runs import ROOT, assert_valid
+
+SMALL = {"sample": ["--count", 16], "train": ["--epochs", 1, "--imgsz", 320], "latency": ["--runs", 5, "--warm-up", 1]}
+
+
+def test_the_tutorial_as_written(drive, ultralytics, tmp_path, monkeypatch):
+    pytest.importorskip("rclpy")
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "drive.bag").symlink_to(drive / "demo.bag")
+    (tmp_path / "models").symlink_to(ROOT / "models")
+    for seed in range(1, 9):
+        for number, (rgb, xyxy) in enumerate(stills(seed, 2, 384)):
+            labels = format_labels(Boxes.of(xyxy / 384))
+            put(tmp_path / "earlier", f"train/beach{seed}{'ab'[number]}", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), labels)
+    describe(tmp_path / "earlier", ["bottle"])
+    for line in re.findall(r"^    scripts/run (.*)", (ROOT / "docs" / "tutorial.md").read_text(), re.MULTILINE):
+        verb, *options = shlex.split(line)
+        if verb == "replay":  # It takes over the process's signals, and may start ROS.
+            subprocess.run([sys.executable, "-m", "bottle_perception", verb, *options], check=True)
+        else:
+            done(verb, *options, *SMALL.get(verb, ()))
+        if verb == "sample":
+            export_of(tmp_path / "runs" / "frames", drive / "labels")
+        assert verb == "doctor" or (tmp_path / options[-1] / "report.html").exists()
+    assert json.loads((tmp_path / "runs/scores/metrics.json").read_text())["split"] == "test"
+    assert assert_valid(tmp_path / "runs" / "final")["detections"]
+
+
+def test_every_link_of_the_docs_leads_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("models/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page, file)
+            if anchor:
+                titles = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+                assert anchor in {re.sub(r"[^\w -]", "", title).replace(" ", "-") for title in titles}, (page, anchor)
