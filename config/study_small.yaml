@@ -1,5 +1,5 @@
 # bottle-perception benchmark small --data DATASET
-# From scratch, so that it downloads no weights. On 500 images it takes a few minutes of two CPU cores.
+# From scratch, so that it downloads no weights. On 600 images it takes ten minutes on two CPU cores.
 title: A small study
 datasets:
   data:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import shutil
 import tempfile
 from collections.abc import Sequence
@@ -127,4 +128,5 @@ def _trace(source: Checkpoint, form: str, canvas: Shape | None, scratch: Path) -
     model.model.pt_path = str(scratch / "model.pt")  # It would write beside the checkpoint.
     model.model.args = {**model.model.args, "data": ""}  # It would put that path into the file.
     options = {"opset": OPSET} if form == "onnx" else {}
-    model.export(format=form, imgsz=canvas or source.size, dynamic=not canvas, device="cpu", **options)
+    with precision.quiet(logging.INFO):  # It would name its scratch file as the result.
+        model.export(format=form, imgsz=canvas or source.size, dynamic=not canvas, device="cpu", **options)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -42,8 +43,7 @@ def to_int8(source: Path, target: Path, inputs: Iterator[np.ndarray]) -> None:
         "OpTypesToExcludeOutputQuantization": ["Conv"],
         "CalibMovingAverage": True,  # The mean of the images' extremes, so that one outlier does not set the scale.
     }
-    logging.disable(logging.WARNING)  # It advises a simplification that has been done.
-    try:
+    with quiet(logging.WARNING):  # It advises a simplification that has been done.
         quantization.quantize_static(
             source,
             target,
@@ -53,6 +53,13 @@ def to_int8(source: Path, target: Path, inputs: Iterator[np.ndarray]) -> None:
             nodes_to_quantize=chosen,
             extra_options=options,
         )
+
+
+@contextmanager
+def quiet(level: int) -> Iterator[None]:
+    logging.disable(level)
+    try:
+        yield
     finally:
         logging.disable(logging.NOTSET)
 
