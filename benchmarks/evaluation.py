@@ -165,6 +165,9 @@ def spoilt(dataset, rng):
 
 def suspects(args, scratch):
     """On `--labels` outside `train`. Each image is ranked by its likeliest suspect."""
+    if not args.labels:
+        print("| `suspects` needs --labels |")
+        return
     dataset, detector = read_sound(args.labels), Detector(args.model, workers=2)
     if len(detector.names) == 1:
         dataset = dataset.renamed(dict.fromkeys(dataset.names, detector.names[0]))
@@ -211,7 +214,7 @@ def add_arguments(parser):
     ground = HERE.resolve().parents[1] / "shared" / "data" / "ground_bottles"
     parser.add_argument("--peers", metavar="PYTHON", default=sys.executable, help="has hotcoco and cleanlab")
     parser.add_argument("--trials", type=int, default=400)
-    parser.add_argument("--labels", type=Path, default=ground, help="for `suspects`")
+    parser.add_argument("--labels", type=Path, help="for `suspects`: a split that the model was trained on")
     parser.add_argument("--model", type=Path, help="for `suspects`; it must not have trained on the held-out labels")
     parser.add_argument("--images", type=Path, default=ground, help="for `predict`")
     parser.add_argument("--count", type=int, default=400)

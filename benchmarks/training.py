@@ -70,6 +70,9 @@ def accuracy(args, scratch):
 
 def padding(args, scratch):
     """Ultralytics' own validation of the shipped weights, as the published study did it."""
+    if not args.labelled:
+        print("| `padding` needs --labelled |")
+        return
     data, checkpoint = (
         shutil.copytree(args.labelled, scratch / "data"),
         shutil.copy(shipped("models", "bottle.pt"), scratch),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
@@ -90,6 +91,8 @@ def _run_alone(role: str) -> int:
     except (InputError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1  # A restart may mend the second kind.
+    finally:  # While Python shuts down, the launch's Ctrl-C would turn a clean end into a death.
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
     return 0
 
 
