@@ -128,7 +128,8 @@ def test_settings_change_while_it_runs_and_bad_ones_are_refused(graph, beach, tm
     drive_as_driver(graph, beach)
     graph.until(lambda: heard)
     count = len(heard[-1].detections)
-    assert count == len(Detector().detect(beach))
+    as_sent = cv2.imdecode(cv2.imencode(".jpg", beach[..., ::-1])[1], cv2.IMREAD_COLOR)
+    assert count == len(Detector().detect(as_sent, "bgr8"))
     (tmp_path / "empty.onnx").touch()
     for name, value in {
         "model": str(tmp_path / "empty.onnx"),
