@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 SEVERITIES = ("error", "warning", "note")
+LEAKS = ("exact_leak", "near_leak", "adjacent_frames")
 
 
 class Kind(NamedTuple):

@@ -100,10 +100,10 @@ class Localizer(Node):
 
     def _is_due(self, message: Detection2DArray, since: float) -> bool:
         stamp_ns, waited = wire.stamp_of(message), time.monotonic() - since
-        announced = [mount for at, mount in self._mounts if at == stamp_ns]
         slack = 0 if self._settings.lossless else SAME_MOMENT_NS
         has_depth = len(self._lenses) == 2 and self._depths and wire.stamp_of(self._depths[-1]) >= stamp_ns - slack
         if self._settings.lossless:
+            announced = [mount for at, mount in self._mounts if at == stamp_ns]
             return bool(announced and (has_depth or not announced[0]))
         if not has_depth and waited < DEPTH_WAIT_S:
             return False

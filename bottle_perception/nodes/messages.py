@@ -91,7 +91,7 @@ def detections_3d(
 ) -> Detection3DArray:
     """Those that have a place. Each box is turned as the camera is, by the transform `turn`."""
     head = Header(stamp=flat.header.stamp, frame_id=frame_id or flat.header.frame_id)
-    orientation, found = Quaternion(**dict(zip("xyzw", quaternion(turn), strict=True))), []
+    orientation, found = _orientation(turn), []
     for detection, place, track in zip(flat.detections, places, tracks, strict=True):
         if place:
             pose = Pose(position=Point(**_xyz(place.position)), orientation=orientation)
@@ -105,8 +105,7 @@ def detections_3d(
 
 
 def transform(head: Header, child: str, place: np.ndarray) -> TransformStamped:
-    turn = Quaternion(**dict(zip("xyzw", quaternion(place), strict=True)))
-    parts = Transform(translation=Vector3(**_xyz(place[:3, 3])), rotation=turn)
+    parts = Transform(translation=Vector3(**_xyz(place[:3, 3])), rotation=_orientation(place))
     return TransformStamped(header=head, child_frame_id=child, transform=parts)
 
 
@@ -132,6 +131,10 @@ def boxes_of(message: Detection2DArray, numbers: dict[str, int]) -> Boxes:
 def label_info(head: Header, classes: Mapping[int, str], confidence: float) -> LabelInfo:
     class_map = [VisionClass(class_id=key, class_name=name) for key, name in classes.items()]
     return LabelInfo(header=head, class_map=class_map, threshold=confidence)
+
+
+def _orientation(place: np.ndarray) -> Quaternion:
+    return Quaternion(**dict(zip("xyzw", quaternion(place), strict=True)))
 
 
 def _xyz(values: np.ndarray) -> dict[str, float]:

@@ -41,10 +41,10 @@ def import_sdk() -> Any:
         ) from error
 
 
-def live_frames(settings: Settings, context: Any = None) -> Iterator[Frame | str]:
+def live_frames(settings: Settings) -> Iterator[Frame | str]:
     """Without end. While no frame comes it gives the reason, several times a second, and opens the camera again."""
     rs, numbers, last_ns = import_sdk(), itertools.count(), 0
-    config, context = _config(rs, settings), context or rs.context()
+    config, context = _config(rs, settings), rs.context()
     while True:
         pipeline = rs.pipeline(context)
         try:

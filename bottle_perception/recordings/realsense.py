@@ -38,7 +38,7 @@ class RealSenseBag(Bag):
         if not (text := self._first(f"{_stream(topic)}/camera_info", "String")):
             return None
         try:
-            lens = dict(pair.split("=") for pair in text.data.split(";") if pair)
+            lens = _facts(text.data)
             fx, fy, cx, cy = (float(lens[key]) for key in ("fx", "fy", "ppx", "ppy"))
             distortion = tuple(map(float, lens["coeffs"].split(",")))
             model = wire.ros_model_name(lens["model"])
@@ -56,7 +56,7 @@ class RealSenseBag(Bag):
         if message := self._first(topic, "Transform"):
             return transforms.of_message(message)
         try:
-            parts = dict(pair.split("=") for pair in self._first(topic, "String").data.split(";") if pair)
+            parts = _facts(self._first(topic, "String").data)
             return transforms.of_sdk(*([*map(float, parts[key].split(","))] for key in ("rotation", "translation")))
         except (AttributeError, KeyError, ValueError):
             return None
@@ -79,6 +79,10 @@ class RealSenseBag(Bag):
                 held = None
         if held:
             yield held, None
+
+
+def _facts(text: str) -> dict[str, str]:
+    return dict(pair.split("=") for pair in text.split(";") if pair)
 
 
 def _stream(topic: str) -> str:

@@ -9,10 +9,9 @@ from typing import Any
 
 from bottle_perception.curation.auditing.audit import audit
 from bottle_perception.datasets.dataset import NO_BOXES, Dataset
-from bottle_perception.datasets.findings import KINDS, Finding
+from bottle_perception.datasets.findings import KINDS, LEAKS, Finding
 from bottle_perception.errors import CheckError, InputError
 
-LEAKS = ("exact_leak", "near_leak", "adjacent_frames")
 REMEDIES = {"errors": "fix", "leaks": "split"}
 
 

@@ -18,7 +18,7 @@ from bottle_perception.curation.auditing.suspects import Suspect, model_suspects
 from bottle_perception.curation.auditing.swaps import Swap, find_swaps
 from bottle_perception.curation.statistics import split_table
 from bottle_perception.datasets.dataset import Dataset
-from bottle_perception.datasets.findings import KINDS, SEVERITIES, Finding
+from bottle_perception.datasets.findings import KINDS, LEAKS, SEVERITIES, Finding
 from bottle_perception.files import write_json
 from bottle_perception.similarity.names import Order, order_by_names
 from bottle_perception.similarity.neighbours import Finder
@@ -47,7 +47,7 @@ class Audit(NamedTuple):
         kinds = {finding.kind for finding in self.findings}
         if any(KINDS[kind].severity == "error" and KINDS[kind].action != "move" for kind in kinds):
             return "fix"
-        return "split" if kinds & {"exact_leak", "near_leak", "adjacent_frames", "no_validation"} else "train"
+        return "split" if kinds & {*LEAKS, "no_validation"} else "train"
 
     def write(self, folder: Path) -> None:
         splits, names = split_table(self.dataset), self.dataset.names

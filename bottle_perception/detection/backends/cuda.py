@@ -6,6 +6,7 @@ import ctypes
 import math
 import weakref
 from collections.abc import Callable, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 from bottle_perception.detection.backends.backend import UnavailableError
 
 
+@cache
 def runtime() -> Any:
     try:
         return import_module("cuda.bindings.runtime")
