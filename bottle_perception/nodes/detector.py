@@ -78,7 +78,9 @@ class DetectorNode(LifecycleNode):
                 raise self._failure
             self.trigger_activate()
         spinner.until(lambda: False)
+        self._voice.say("stopping")
         # Images that are on their way still belong to the run.
+        self._health.last_image = time.monotonic()
         spinner.despite_stop(self._idle, 2)
         self._voice.deliver()
 

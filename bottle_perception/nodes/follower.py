@@ -34,6 +34,7 @@ class Follower:
         self.voice = Voice(node, role)
         self.player = Heard(node, source, self._on_sent)
         self.detector = Heard(node, "detector", self._on_seen)
+        self._answering = [self.detector]
 
     @property
     def started(self) -> bool:
@@ -42,6 +43,11 @@ class Follower:
     @property
     def complete(self) -> bool:
         return not self.live and "end" in self.player and self._ledger.settled_count >= self.player["end"]["frames"]
+
+    @property
+    def stopped_on_request(self) -> bool:
+        """Every node that it depends on was asked to stop, and none died. The last frames may lack an answer."""
+        return "end" in self.player and all("stopping" in heard for heard in self._answering)
 
     @property
     def classes(self) -> dict[int, str]:
@@ -66,7 +72,9 @@ class Follower:
 
     def listen_for_places(self) -> None:
         self._ledger.awaits_places = "localizer" in self.player["start"]["consumers"]
-        Heard(self._node, "localizer", lambda stamp_ns, facts: self._ledger.placed(stamp_ns, Placed(**facts)))
+        heard = Heard(self._node, "localizer", lambda stamp_ns, facts: self._ledger.placed(stamp_ns, Placed(**facts)))
+        if self._ledger.awaits_places:
+            self._answering.append(heard)
 
     def close(self) -> None:
         for heard in (self.player, self.detector):

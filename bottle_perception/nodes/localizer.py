@@ -68,6 +68,7 @@ class Localizer(Node):
         self._refresh()
         self._voice.say("ready")
         spinner.until(self._work)
+        self._voice.say("stopping")
         spinner.despite_stop(self._work, 0.3)
         self._voice.deliver()
 

@@ -94,6 +94,8 @@ class Logger(Node):
     def _status(self, stopped: bool) -> Status:
         if self._replay.live:  # A robot's run has no end but being stopped.
             return "complete" if stopped else "failed"
-        if not self._replay.complete or (self._metrics_present() and not self._metrics_said("done")):
+        if self._metrics_present() and not self._metrics_said("done"):
             return "failed"
+        if not self._replay.complete:
+            return "interrupted" if self._replay.stopped_on_request else "failed"
         return "complete" if self._replay.player["end"]["complete"] else "interrupted"

@@ -56,7 +56,7 @@ def test_real_time_takes_the_newest_frame_and_counts_the_rest(graph, long_folder
     graph.processes["detector"].send_signal(signal.SIGSTOP)
     time.sleep(1)
     graph.processes["detector"].send_signal(signal.SIGCONT)
-    wait_for_frames(tmp_path, 60)
+    wait_for_frames(tmp_path, len(rows(tmp_path, "frames")) + 70)  # Rows reach the file up to a second late.
     for process in graph.processes.values():
         process.send_signal(signal.SIGINT)
     assert logger.wait(20) == 0
@@ -64,6 +64,17 @@ def test_real_time_takes_the_newest_frame_and_counts_the_rest(graph, long_folder
     assert summary["status"] == "interrupted"
     assert summary["frames_dropped"] >= 10
     assert summary["frames_read"] <= 30 * summary["seconds"] + 2
+
+
+def test_ctrl_c_is_no_failure_when_a_node_leaves_before_the_last_frames(graph, long_folder, tmp_path):
+    logger = start_all(graph, long_folder, tmp_path, rate=1.0)
+    wait_for_frames(tmp_path, 10)
+    graph.processes["localizer"].send_signal(signal.SIGINT)
+    graph.processes["localizer"].wait(20)
+    for process in graph.processes.values():
+        process.send_signal(signal.SIGINT)
+    assert logger.wait(30) == 0
+    assert assert_valid(tmp_path)["status"] == "interrupted"
 
 
 def test_a_dead_detector_fails_the_player_and_the_run(graph, long_folder, tmp_path):
