@@ -10,12 +10,15 @@ import time
 import uuid
 from contextlib import contextmanager
 from pathlib import Path
-from statistics import median
+
+from page import record
 
 from bottle_perception.files import shipped
-from bottle_perception.machine import hardware
+from bottle_perception.machine import hardware, has_bf16
+from bottle_perception.nodes.transport import stay_on_localhost
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
+MODEL, WEIGHTS = shipped("models", "bottle.onnx"), shipped("models", "bottle.pt")
 SIZE = 640
 
 
@@ -32,11 +35,6 @@ def stock_yolo(path):
     return YOLO(path, task="detect")
 
 
-def openvino_export(scratch):
-    checkpoint = shutil.copy(shipped("models", "bottle.pt"), scratch)
-    return stock_yolo(checkpoint).export(format="openvino", imgsz=SIZE)
-
-
 def new_namespace():
     return ["--ros-args", "--log-level", "warn", "-r", f"__ns:=/benchmark_{uuid.uuid4().hex}"]
 
@@ -44,6 +42,14 @@ def new_namespace():
 def node(role, namespace, **parameters):
     settings = [part for name, value in parameters.items() for part in ("-p", f"{name}:={value}")]
     return [str(Path(sys.executable).with_name(f"{role}_node")), *namespace, *settings]
+
+
+def replay_nodes(recording, out, annotations="''"):
+    """The commands of a lossless replay. The last one ends by itself."""
+    space = new_namespace()
+    workers = [node(role, space, lossless=True) for role in ("detector", "localizer")]
+    scribes = [node("metrics", space, annotations=annotations), node("logger", space, out=out)]
+    return [node("player", space, recording=recording), *workers, *scribes]
 
 
 @contextmanager
@@ -71,12 +77,6 @@ def in_turns(rounds, contenders):
     return results
 
 
-def compare(label, ours, theirs, unit):
-    ratios = [b / a for a, b in zip(ours, theirs, strict=True)]
-    spread = f"{min(ratios):.1f} to {max(ratios):.1f}"
-    print(f"| {label} | {median(ours):.1f} {unit} | {median(theirs):.1f} {unit} | {median(ratios):.1f}x ({spread}) |")
-
-
 def seconds(command, **options):
     """From starting a process to its end. `audit` exits 1 when it finds errors."""
     start = time.perf_counter()
@@ -92,15 +92,55 @@ def verb(scratch, *arguments):
     return [sys.executable, "-m", "bottle_perception", *map(str, arguments), "--out", str(out)], out
 
 
+def made_once(folder, *commands):
+    """An input that is kept between runs. The commands make it, with `{}` for its path."""
+    if not (folder / "made").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        for command in commands:
+            subprocess.run([str(word).replace("{}", str(folder)) for word in command], check=True, stdout=sys.stderr)
+        (folder / "made").touch()
+    return folder
+
+
+def peers(args):
+    """A Python that has the peers, whose requirements clash with ours."""
+    install = ["{}/bin/python", "-m", "pip", "install", "-q", "-r", HERE / "peers.txt"]
+    return made_once(args.work / "peers", [sys.executable, "-m", "venv", "{}"], install) / "bin" / "python"
+
+
+def shipped_split(args):
+    """The data of the shipped model, by the recipe in its README."""
+    product = [sys.executable, "-m", "bottle_perception"]
+    sources = [args.data / name for name in ("ground_bottles", "floating_bottles", "cones_video/valid")]
+    classes = [f"--map={pair}" for pair in ("HDPE=bottle", "PET=bottle", "Can=", "cone=", "cube=")]
+    steps = (
+        script("../models/make_beaches.py", "{}/beaches"),
+        [*product, "merge", *sources, "{}/beaches", *classes, "--out", "{}/merged"],
+        [*product, "split", "{}/merged", "--val", 0.08, "--test", 0.12, "--out", "{}/split"],
+    )
+    return made_once(args.work / "shipped", *steps) / "split"
+
+
+def parser_for(description):
+    parser, place = argparse.ArgumentParser(description=description), lambda text: Path(text).resolve()
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--data", type=place, default=HERE.parents[1] / "shared" / "data", help="the public sets")
+    parser.add_argument("--work", type=place, default=HERE.parent / "runs" / "benchmarks", help="keeps made inputs")
+    return parser
+
+
 def run_parts(parts, description, add_arguments):
     """Run the parts that the command line asks for, each with its arguments and a scratch folder."""
-    parts = {part.__name__: part for part in parts}
-    parser = argparse.ArgumentParser(description=description)
+    parts, parser = {part.__name__: part for part in parts}, parser_for(description)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--rounds", type=int, default=3)
     add_arguments(parser)
     args = parser.parse_args()
-    print(hardware())
+    stay_on_localhost()
+    environment, machine = dict(os.environ), hardware()
     for name in args.only:
         with tempfile.TemporaryDirectory() as scratch:
             parts[name](args, Path(scratch))
+        os.environ.clear()  # Ultralytics, once imported, would limit every later child to one thread.
+        os.environ.update(environment)
+    processor = f"{machine['cpu']}, {machine['cores']} cores, {'with' if has_bf16() else 'without'} BF16"
+    record("machines", f"`{Path(sys.argv[0]).name}`", processor, time.strftime("%Y-%m-%d"))

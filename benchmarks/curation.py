@@ -1,11 +1,10 @@
 #!/usr/bin/env python3
-"""Measures `audit` and `split` on the public datasets, and prints Markdown rows."""
+"""Measures `audit` and `split` on the public datasets."""
 
 import csv
 import os
 import re
 import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -13,7 +12,8 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from common import compare, in_turns, run_parts, seconds, verb
+from common import in_turns, peers, run_parts, seconds, verb
+from page import compare, goal, record
 
 from bottle_perception import open_recording
 from bottle_perception.curation.splitting.balance import Contents
@@ -44,15 +44,15 @@ def footage(data):
         samples = read_sound(data / name).samples
         places = [re.match(r"(.*)_mp4-(\d+)", sample.name).groups() for sample in samples]
         pairs = zip(places, samples, strict=True)
-        yield name, [(v, int(n), s.image, format_labels(s.labels)) for (v, n), s in pairs]
+        yield f"`{name}`", [(v, int(n), s.image, format_labels(s.labels)) for (v, n), s in pairs]
     video = open_recording(data / "recordings" / "bottle-detection.mp4").frames()
     yield (
-        "every 3rd frame of the video",
+        "Every third frame of `bottle-detection.mp4`",
         [("v", f.number // 3, f.read().pixels, "") for f in video if f.number % 3 == 1],
     )
     drives = [(seed, *scenes.drive(100, seed)) for seed in (901, 902, 903)]
     yield (
-        "three rendered drives",
+        "Three rendered drives",
         [
             (seed, number, cv2.resize(colour_image(scene, camera)[0][..., ::-1], (640, 360)), "")
             for seed, scene, cameras in drives
@@ -60,11 +60,13 @@ def footage(data):
         ],
     )
     photos = read_sound(data / "ground_bottles").samples[::3]
-    yield "separate photos", [(n, 0, s.image, format_labels(s.labels)) for n, s in enumerate(photos)]
+    yield (
+        "Separate photos of `ground_bottles`",
+        [(n, 0, s.image, format_labels(s.labels)) for n, s in enumerate(photos)],
+    )
 
 
 def leaks(args, scratch):
-    print("| Set | Split | Leaks | Kept | Held out |\n|---|---|---|---|---|")
     for title, images in footage(args.data):
         hidden, named = (Path(tempfile.mkdtemp(dir=scratch)) for _ in range(2))
         truth = {}
@@ -74,23 +76,21 @@ def leaks(args, scratch):
             for folder, name in ((hidden, f"image_{number}"), (named, f"{video}_mp4-{frame}_jpg.rf.{number}")):
                 save(folder, name, cv2.imread(str(source)) if isinstance(source, Path) else source, rows)
                 truth[name] = video, frame
-        ways = {"default, names hidden": [hidden], "default, with names": [named]}
-        ways |= {f"`{o}`": [hidden, *o.split()] for o in ("--no-embeddings", "--method hash", "--method random")}
-        for way, arguments in ways.items():
-            command, out = verb(scratch, "split", *arguments)
-            if subprocess.run(command, capture_output=True).returncode:
-                print(f"| {title} | {way} | refused | | |")
-                continue
-            with (out / "split.csv").open() as file:
-                places = [(row["split"], truth[Path(row["image"]).stem]) for row in csv.DictReader(file)]
-            train, val = ([place for split, place in places if split == side] for side in ("train", "val"))
-            near = {(video, frame + step) for video, frame in train for step in range(-2, 3)}
-            shares = (
-                np.mean([place in near for place in val]),
-                len(train + val) / len(places),
-                len(val) / len(train + val),
-            )
-            print(f"| {title} | {way} |", " | ".join(f"{share:.1%}" for share in shares), "|", flush=True)
+        others = [[hidden, *options.split()] for options in ("--no-embeddings", "--method hash", "--method random")]
+        (leak, kept, held), *rest = (shares(scratch, way, truth) for way in ([hidden], [named], *others))
+        met = leak <= 0.05 and kept >= 0.9 and rest[0][0] == 0
+        record("leaks", title, goal(f"{leak:.1%}", met), f"{kept:.0%}, {held:.0%}", *(f"{way[0]:.1%}" for way in rest))
+
+
+def shares(scratch, arguments, truth):
+    """Of one split: the `val` images that leak, the images that are kept, and those of them that are held out."""
+    command, out = verb(scratch, "split", *arguments)
+    seconds(command)
+    with (out / "split.csv").open() as file:
+        places = [(row["split"], truth[Path(row["image"]).stem]) for row in csv.DictReader(file)]
+    train, val = ([place for split, place in places if split == side] for side in ("train", "val"))
+    near = {(video, frame + step) for video, frame in train for step in range(-2, 3)}
+    return np.mean([place in near for place in val]), len(train + val) / len(places), len(val) / len(train + val)
 
 
 def audit(args, scratch):
@@ -113,12 +113,12 @@ def audit(args, scratch):
 
     contenders = {"cold": lambda: ours(True), "again": lambda: ours(False)}
     times = in_turns(args.rounds, {**contenders, "imagehash": lambda: seconds([sys.executable, "-c", IMAGEHASH, root])})
-    compare("Cold `audit`, against an imagehash loop", times["cold"], times["imagehash"], "s")
-    compare("A second `audit`, against the first", times["again"], times["cold"], "s")
-    if args.peers:
-        compare(
-            "Cold `audit`, against CleanVision", [ours(True)], [seconds([args.peers, "-c", CLEANVISION, root])], "s"
-        )
+    vision = [ours(True)], [seconds([peers(args), "-c", CLEANVISION, root])]
+    compare("audit", "A whole cold `audit`, against CleanVision", *vision, "s", 10)
+    compare(
+        "audit", "The same, against a loop that only hashes with imagehash", times["cold"], times["imagehash"], "s", 2
+    )
+    compare("audit", "A second `audit` of unchanged files, against the first", times["again"], times["cold"], "s", 5)
 
 
 def million(args, scratch):
@@ -139,13 +139,12 @@ def million(args, scratch):
     drives = np.pad(side[parked:].reshape(-1, length) == 0, ((0, 0), (2, 2)))
     near = np.any([drives[:, step : step + length] for step in range(5)], axis=0).ravel()
     leaked = (near & (side[parked:] == 1)).sum() + (side[:parked] == 1).sum() * (0 in side[:parked])
-    print(f"| {count} fingerprints | {took:.0f} s | {peak:.1f} GB | {np.mean(side >= 0):.1%} kept |", end=" ")
-    print(f"{np.mean(side[side >= 0]):.1%} held out | {leaked / (side == 1).sum():.2%} leak |")
+    outcome = f"{np.mean(side >= 0):.1%}", f"{leaked / (side == 1).sum():.2%}"
+    aim = goal("5 minutes, 4 GB", took <= 300 and peak <= 4)
+    record("million", f"{count:,}", f"{took:.0f} s, {peak:.1f} GB", *outcome, aim)
 
 
 def add_arguments(parser):
-    parser.add_argument("--data", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "data")
-    parser.add_argument("--peers", metavar="PYTHON", help="an interpreter that has cleanvision")
     parser.add_argument("--images", type=int, default=10_000)
     parser.add_argument("--fingerprints", type=int, default=1_000_000)
 

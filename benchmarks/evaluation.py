@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures the evaluator, the label suspects and `predict`, and prints Markdown rows."""
+"""Measures the evaluator, the label suspects and `predict`."""
 
 import json
 import pickle
@@ -11,7 +11,8 @@ from pathlib import Path
 from time import perf_counter
 
 import numpy as np
-from common import HERE, SIZE, compare, in_turns, numbers, run_parts, seconds, verb
+from common import HERE, MODEL, SIZE, WEIGHTS, in_turns, numbers, peers, run_parts, seconds, shipped_split, verb
+from page import compare, goal, record
 
 from bottle_perception import Boxes, Detector
 from bottle_perception.boxes import to_centred, to_corners
@@ -22,7 +23,7 @@ from bottle_perception.evaluation.matching import Truth, judge
 from bottle_perception.evaluation.metrics import evaluate
 from bottle_perception.evaluation.predictions import detect_some, in_truths_classes
 from bottle_perception.evaluation.resampling import Draws, time_blocks
-from bottle_perception.files import image_files, shipped
+from bottle_perception.files import image_files
 
 FIGURES = ("map50", "map50_95", "precision", "recall")
 PREDICT = f"""import sys; sys.path[0] = {str(HERE)!r}; from common import stock_yolo
@@ -87,16 +88,17 @@ def intervals(args, scratch):
             return perf_counter() - start
 
         contenders = {
-            "100 sequences": lambda: ours(np.arange(5000) // 50),
-            "single images": lambda: ours(np.arange(5000)),
-            "the whole command": lambda f=files: seconds(
+            "AP with intervals over 100 sequences": lambda: ours(np.arange(5000) // 50),
+            "The same over single images": lambda: ours(np.arange(5000)),
+            "The whole `evaluate` command": lambda f=files: seconds(
                 verb(scratch, "evaluate", "--truth", f[0], "--predictions", f[1])[0]
             ),
-            "hotcoco": lambda f=files: 2000 * numbers([args.peers, HERE / "peers.py", "hotcoco", *f])[-1],
+            "hotcoco": lambda f=files: 2000 * numbers([peers(args), HERE / "peers.py", "hotcoco", *f])[-1],
         }
         times = in_turns(args.rounds, contenders)
         for name in list(contenders)[:-1]:
-            compare(f"{sum(map(len, found))} boxes, {classes} classes, {name}", times[name], times["hotcoco"], "s")
+            label = f"{name}, {classes} class{'es' * (classes > 1)}"
+            compare("evaluation", label, times[name], times["hotcoco"], "s", None if "command" in name else 50)
 
 
 def coverage(args, scratch):
@@ -112,7 +114,6 @@ def coverage(args, scratch):
 
     found, truth = simulated(rng, rng.normal(size=60_000), 2)
     true = evaluate(judge(found, Truth.of(truth)), 0.25)
-    print("| Data | Resampled |", " | ".join(FIGURES), "|")
     for sequences, frames, own in ((10, 30, 0.6), (30, 10, 0.6), (1, 600, 0)):
         count = sequences * frames
         groups = np.arange(count) // frames if sequences > 1 else time_blocks(count)
@@ -125,12 +126,9 @@ def coverage(args, scratch):
                 ranges = evaluate(judged, 0.25, draws)["intervals"]
                 covered[name].append([ranges[key][0] <= true[key] <= ranges[key][1] for key in FIGURES])
         for name, hits in covered.items():
-            print(
-                f"| {sequences} x {frames} frames | {name} |",
-                " | ".join(f"{x:.1%}" for x in np.mean(hits, axis=0)),
-                "|",
-                flush=True,
-            )
+            rates = np.mean(hits, axis=0)
+            aim = goal("92% to 98%", all((rates >= 0.92) & (rates <= 0.98))) if name == "groups" else ""
+            record("coverage", f"{sequences} x {frames} frames, by {name}", *(f"{rate:.1%}" for rate in rates), aim)
 
 
 def spoilt(dataset, rng):
@@ -164,13 +162,8 @@ def spoilt(dataset, rng):
 
 
 def suspects(args, scratch):
-    """On `--labels` outside `train`. Each image is ranked by its likeliest suspect."""
-    if not args.labels:
-        print("| `suspects` needs --labels |")
-        return
-    dataset, detector = read_sound(args.labels), Detector(args.model, workers=2)
-    if len(detector.names) == 1:
-        dataset = dataset.renamed(dict.fromkeys(dataset.names, detector.names[0]))
+    """On the shipped model's held-out images. Each image is ranked by its likeliest suspect."""
+    dataset, detector = read_sound(shipped_split(args)), Detector(workers=2)
     dataset = dataset.having(sample for sample in dataset.samples if sample.split != "train")
     count, shares = len(dataset.samples), []
     found = in_truths_classes(detect_some(detector, dataset, range(count), {}), dataset, {})
@@ -183,7 +176,7 @@ def suspects(args, scratch):
         pickle.dumps((len(dataset.names), [[[a.tolist() for a in b] for b in part] for part in table]))
     )
     theirs = json.loads(
-        subprocess.check_output([args.peers, HERE / "peers.py", "objectlab", scratch / "boxes"]).splitlines()[-1]
+        subprocess.check_output([peers(args), HERE / "peers.py", "objectlab", scratch / "boxes"]).splitlines()[-1]
     )
     for (version, faulty), peer in zip(versions, theirs, strict=True):
         scores = np.zeros(count)
@@ -194,29 +187,27 @@ def suspects(args, scratch):
             [len(faulty & set(np.argsort(order, kind="stable")[:top])) / len(faulty) for order in (-scores, *peer)]
         )
     ours, *peer = np.mean(shares, axis=0)
-    print(f"| {args.labels.name}, {count} images, top {top} | {ours:.1%} | ObjectLab {max(peer):.1%} |")
+    record(
+        "suspects", "Faults among the top 10% of suspects", f"{ours:.0%}", f"{max(peer):.0%}", goal("85%", ours >= 0.85)
+    )
 
 
 def predict(args, scratch):
     """Both write drawn images and YOLO labels."""
     folder = Path(tempfile.mkdtemp(dir=scratch))
-    for number, image in enumerate(image_files(args.images)[: args.count]):
+    for number, image in enumerate(image_files(args.data / "ground_bottles")[: args.count]):
         shutil.copyfile(image, folder / f"{number}{image.suffix}")
     contenders = {
-        "ours": lambda: seconds(verb(scratch, "predict", shipped("models", "bottle.onnx"), folder)[0]),
-        "peer": lambda: seconds([sys.executable, "-c", PREDICT, shipped("models", "bottle.pt"), folder, scratch]),
+        "ours": lambda: seconds(verb(scratch, "predict", MODEL, folder)[0]),
+        "peer": lambda: seconds([sys.executable, "-c", PREDICT, WEIGHTS, folder, scratch]),
     }
     times = in_turns(args.rounds, contenders)
-    compare(f"`predict` on {number + 1} images, against Ultralytics", times["ours"], times["peer"], "s")
+    label = f"`predict` on {number + 1} photos, with drawn images and labels, against Ultralytics"
+    compare("evaluation", label, times["ours"], times["peer"], "s", 4)
 
 
 def add_arguments(parser):
-    ground = HERE.resolve().parents[1] / "shared" / "data" / "ground_bottles"
-    parser.add_argument("--peers", metavar="PYTHON", default=sys.executable, help="has hotcoco and cleanlab")
     parser.add_argument("--trials", type=int, default=400)
-    parser.add_argument("--labels", type=Path, help="for `suspects`: a split that the model was trained on")
-    parser.add_argument("--model", type=Path, help="for `suspects`; it must not have trained on the held-out labels")
-    parser.add_argument("--images", type=Path, default=ground, help="for `predict`")
     parser.add_argument("--count", type=int, default=400)
 
 

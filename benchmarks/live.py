@@ -5,6 +5,7 @@ import csv
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -16,12 +17,11 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from common import HERE, run_parts
+from common import HERE, MODEL, run_parts
+from page import goal, record
 
 from bottle_perception import Boxes, open_recording
 from bottle_perception.demo import FRAMES, demo
-from bottle_perception.files import shipped
-from bottle_perception.nodes.transport import stay_on_localhost
 from bottle_perception.recordings.demo import scenes
 from bottle_perception.recordings.wire import stamp_of
 from bottle_perception.replay import replay
@@ -69,7 +69,6 @@ class Robot:
 def robot(scratch, *arguments):
     import rclpy
 
-    stay_on_localhost()
     rclpy.init()
     space, out = f"benchmark_{os.getpid()}", scratch / "run"
     command = ["ros2", "launch", "bottle_perception", "robot.launch.py", f"playback:={demo()[0]}", f"out:={out}"]
@@ -95,11 +94,14 @@ def real_time(args, scratch):
         running.listen(args.seconds)
         after, (p50, p99) = running.summary(), np.percentile(ages_ms(running.results), (50, 99))
     read, dropped = (after[key] - before[key] for key in ("frames_read", "frames_dropped"))
-    print(f"| {read} frames in {args.seconds} s | {dropped} dropped | image to 3D: p50 {p50:.1f}, p99 {p99:.1f} ms |")
+    record("robot", "Frames dropped, once it has started", f"{dropped} of {read:,}", goal("None", not dropped))
+    record(
+        "robot", "Image to 3D detection, p50 and p99", f"{p50:.1f} and {p99:.1f} ms", goal("p99 under 33 ms", p99 < 33)
+    )
 
 
 def slow_detector(args, scratch):
-    model = onnx.load(shipped("models", "bottle.onnx"))
+    model = onnx.load(MODEL)
     next(entry for entry in model.metadata_props if entry.key == "imgsz").value = "[1920, 1920]"
     onnx.save(model, scratch / "slow.onnx")
     with robot(scratch, f"model:={scratch / 'slow.onnx'}") as running:
@@ -107,26 +109,34 @@ def slow_detector(args, scratch):
         stages, ages = running.summary()["timing"], ages_ms(running.results)
     work = sum(stages[stage]["p50"] for stage in ("preprocess_ms", "inference_ms", "postprocess_ms"))
     first, last = (np.median(part) for part in np.array_split(ages, 4)[::3])
-    print(
-        f"| {work:.0f} ms a frame | age p99 {np.percentile(ages, 99):.0f} ms | median {first:.0f}, later {last:.0f} |"
-    )
+    p99 = np.percentile(ages, 99)
+    result = f"p99 {p99:.0f} ms at {work:.0f} ms a frame; the median goes from {first:.0f} to {last:.0f} ms"
+    record("robot", "Frame age with a slow detector", result, goal("Under two frames' work", p99 < 2 * work))
 
 
 def soak(args, scratch):
+    sizes = []
     with robot(scratch) as running:
-        for step, victim in enumerate(["camera", "detector", *[None] * 8]):
+        for victim in ["camera", "detector", *[None] * 8]:
             if victim:
                 os.kill(running.pids()[victim], signal.SIGKILL)
             killed = time.time()
             running.listen(args.minutes * 6)
             if victim:
                 back = next(arrival for stamp, arrival in running.results if stamp > killed + 0.1)
-                print(f"| The {victim} is killed | 3D results again after {back - killed:.1f} s |")
-            print(f"| Minute {(step + 1) * args.minutes / 10:g} | MB: {running.megabytes()} |", flush=True)
+                record(
+                    "robot",
+                    f"Soak: 3D results again after the {victim} is killed",
+                    f"{back - killed:.1f} s",
+                    goal("5 s", back - killed <= 5),
+                )
+            sizes.append(sum(running.megabytes().values()))
+    result = f"{sizes[1]} MB after {args.minutes / 5:g} minutes, and {sizes[-1]} after {args.minutes:g}"
+    record("robot", "Soak: the nodes' private memory", result, goal("Flat", sizes[-1] < 1.05 * sizes[1]))
     summary = running.summary()
     numbers = sorted(int(row["frame"]) for name in ("frames", "skipped") for row in read_table(running.out, name))
-    counts = "{frames_read} frames, {frames_dropped} dropped".format_map(summary)
-    print(f"| {counts} | each listed once: {numbers == list(range(summary['frames_read']))} |")
+    counts = "{frames_read:,}, of which {frames_dropped:,} were dropped".format_map(summary)
+    record("robot", "Soak: frames", counts, goal("Each listed once", numbers == list(range(summary["frames_read"]))))
 
 
 def positions(args, scratch):
@@ -148,13 +158,17 @@ def positions(args, scratch):
     if args.wall:
         wall(args.wall, scratch, errors)
     for name, values in errors.items():
-        print(
-            f"| {name}, {len(values)} boxes | cm at p50, p95, most:",
-            *np.percentile(np.multiply(values, 100), (50, 95, 100)).round(2),
-        )
+        sizes, most = np.percentile(np.multiply(values, 100), (50, 95, 100)), 5 if "blanked" in name else 2
+        result = "{:.2f}, {:.2f} and {:.2f} cm".format(*sizes)
+        record("robot", f"Position error, p50, p95 and most: {name}", result, goal(f"{most} cm", sizes[-1] <= most))
     # A bottle that was out of view for a second may have a new id.
     changes = sum(a[1] != b[1] and b[0] - a[0] < scenes.FPS for seen in ids.values() for a, b in pairwise(seen))
-    print(f"| {len(ids)} bottles | {changes} changes of id |")
+    record(
+        "robot",
+        "Ids that change while their bottle is in view",
+        f"{changes}, on {len(ids)} bottles",
+        goal("None", not changes),
+    )
 
 
 def wall(path, scratch, errors):
@@ -181,4 +195,6 @@ def add_arguments(parser):
 
 
 if __name__ == "__main__":
-    run_parts([positions, real_time, slow_detector, soak], __doc__, add_arguments)
+    if not (launched := [real_time, slow_detector, soak] if shutil.which("ros2") else []):
+        print("Without `ros2 launch`, only the positions are measured.", file=sys.stderr)
+    run_parts([positions, *launched], __doc__, add_arguments)

@@ -1,9 +1,8 @@
 #!/usr/bin/env python3
-"""Measures the product beside what it replaces, on the shipped weights, and prints Markdown rows."""
+"""Measures the product beside what it replaces, on the shipped weights, for the performance page."""
 
-import argparse
-import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,34 +10,47 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import SIZE, compare, in_turns, new_namespace, node, numbers, openvino_export, running, script, stock_yolo
+from common import (
+    HERE,
+    SIZE,
+    WEIGHTS,
+    in_turns,
+    new_namespace,
+    node,
+    numbers,
+    replay_nodes,
+    run_parts,
+    running,
+    script,
+    seconds,
+    stock_yolo,
+)
+from page import compare, goal, record
 
 from bottle_perception import Boxes, open_recording
 from bottle_perception.datasets.annotations import read_annotations
 from bottle_perception.demo import demo
 from bottle_perception.evaluation.matching import Truth, judge
 from bottle_perception.evaluation.metrics import evaluate
-from bottle_perception.files import shipped
-from bottle_perception.machine import hardware, usable_cores
-from bottle_perception.nodes.transport import stay_on_localhost
+from bottle_perception.machine import usable_cores
 from bottle_perception.replay import replay
 
-WEIGHTS = shipped("models", "bottle.pt")
-ENVIRONMENT = {}  # As it was before Ultralytics, once imported here, limited every child to one thread.
+EXPORT = f"""import sys; sys.path[0] = {str(HERE)!r}; from common import stock_yolo
+stock_yolo(sys.argv[1]).export(format="openvino", imgsz={SIZE})"""
 
 
 def detect(args, scratch):
-    contenders = {
-        "ours": ["ours"],
-        "`predict` on the `.pt`": [WEIGHTS],
-        "`predict` on the `.pt`, given every core": [WEIGHTS, usable_cores()],
-        "`predict` on its OpenVINO export": [openvino_export(scratch)],
+    seconds([sys.executable, "-c", EXPORT, shutil.copy(WEIGHTS, scratch)])
+    peers = {
+        "`predict` on the `.pt`, which uses one thread": ([WEIGHTS], 4),
+        "that with every core": ([WEIGHTS, usable_cores()], None),
+        "`predict` on its OpenVINO export": ([scratch / "bottle_openvino_model"], 2),
     }
-    restore_environment()
+    contenders = {"ours": ["ours"], **{name: more for name, (more, _) in peers.items()}}
     commands = {name: script("time_detect.py", args.recording, *more) for name, more in contenders.items()}
     times = in_turns(args.rounds, {name: lambda c=command: numbers(c)[-1] for name, command in commands.items()})
-    for name in list(contenders)[1:]:
-        compare(f"`Detector.detect` against {name}", times["ours"], times[name], "ms")
+    for name, (_, least) in peers.items():
+        compare("detection", f"`Detector.detect`, against {name}", times["ours"], times[name], "ms", least)
 
 
 def accuracy(args, scratch):
@@ -51,11 +63,16 @@ def accuracy(args, scratch):
         truth.append(labels[frame.number].scaled(*rgb.shape[1::-1]))
     theirs = evaluate(judge(found, Truth.of(truth)), 0.25)["map50_95"]
     ours = replay(args.recording, scratch, annotations=args.annotations).summary["metrics"]["map50_95"]
-    print(f"| mAP50-95 against PyTorch FP32 | {ours:.4f} | {theirs:.4f} | {theirs - ours:+.4f} lost |")
+    record(
+        "footprint",
+        "mAP50-95: ours; PyTorch FP32",
+        f"{ours:.4f}; {theirs:.4f}",
+        goal("At most 0.005 lost", theirs - ours <= 0.005),
+    )
 
 
 def whole_replay(args, scratch):
-    def seconds(commands):
+    def took(commands):
         """From starting the processes until the last of them has ended."""
         start = time.perf_counter()
         with running(*commands(tempfile.mkdtemp(dir=scratch))) as processes:
@@ -63,27 +80,23 @@ def whole_replay(args, scratch):
                 sys.exit(f"Failed: {processes[-1].args}")
             return time.perf_counter() - start
 
-    def nodes(out):
-        space = new_namespace()
-        player, detector = node("player", space, recording=args.recording), node("detector", space, lossless=True)
-        return [
-            player,
-            detector,
-            node("localizer", space, lossless=True),
-            node("metrics", space),
-            node("logger", space, out=out),
-        ]
-
     command = [sys.executable, "-m", "bottle_perception", "replay", args.recording, "--out"]
     contenders = {
         "peer": lambda out: [script("sdk_replay.py", args.recording, WEIGHTS, f"{out}/boxes.csv")],
         "without ROS": lambda out: [[*command, out]],
         "with `--ros`": lambda out: [[*command, out, "--ros"]],
-        "through separate nodes": nodes,
+        "through five separate nodes": lambda out: replay_nodes(args.recording, out),
     }
-    times = in_turns(args.rounds, {name: lambda c=commands: seconds(c) for name, commands in contenders.items()})
-    for name in list(contenders)[1:]:
-        compare(f"Whole replay {name}, against SDK playback and `predict`", times[name], times["peer"], "s")
+    times = in_turns(args.rounds, {name: lambda c=commands: took(c) for name, commands in contenders.items()})
+    for name, least in zip(list(contenders)[1:], (4, None, 3), strict=True):
+        compare(
+            "detection",
+            f"Whole replay {name}, against SDK playback and `predict`",
+            times[name],
+            times["peer"],
+            "s",
+            least,
+        )
 
 
 def latency(args, scratch):
@@ -98,7 +111,9 @@ def latency(args, scratch):
     }
     times = {name: np.transpose(values) for name, values in in_turns(args.rounds, contenders).items()}
     for name, ours, theirs in zip(("p50", "p99"), times["ours"], times["peer"], strict=True):
-        compare(f"Image to detections, {name}, against a plain node", ours, theirs, "ms")
+        compare(
+            "detection", f"Image published to detections received, {name}, against a plain node", ours, theirs, "ms", 4
+        )
 
 
 def memory(args, scratch):
@@ -113,35 +128,17 @@ def memory(args, scratch):
                 if count in (1000, 5000, 9999):
                     sizes.append(int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{detector.pid}/status").read_text())[1]))
         resident = ", ".join(f"{size * 1024 / 1e6:.0f}" for size in sizes)
-        print(
-            f"| Detector node's memory at 1,000, 5,000 and 10,000 frames, `lossless` {lossless} | {resident} MB | | |"
-        )
+        label = f"Detector node's memory after 1,000, 5,000 and 10,000 frames{', lossless' * lossless}"
+        flat = max(sizes) * 1024 < 400e6 and sizes[-1] < 1.05 * sizes[0]
+        record("footprint", label, f"{resident} MB", goal("Flat, under 400 MB", flat))
 
 
-def restore_environment():
-    os.environ.clear()
-    os.environ.update(ENVIRONMENT)
-
-
-def main():
-    parts = {part.__name__: part for part in (detect, accuracy, whole_replay, latency, memory)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--recording", help="a RealSense file with RGB8 colour (default: the demo)")
-    parser.add_argument("--annotations", help="its labels, all of class 0, for `accuracy`")
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    if not args.recording:
-        args.recording, args.annotations = map(str, demo())
-    stay_on_localhost()
-    ENVIRONMENT.update(os.environ)
-    print(f"{args.recording} on {hardware()}\n\n| Measure | Ours | Theirs | Ratio (range) |\n|---|---|---|---|")
-    for name in args.only:
-        if name != "accuracy" or args.annotations:
-            with tempfile.TemporaryDirectory() as scratch:
-                parts[name](args, scratch)
-            restore_environment()
+def add_arguments(parser):
+    parser.add_argument(
+        "--recording", default=str(demo()[0]), help="a RealSense file with RGB8 colour (default: the demo)"
+    )
+    parser.add_argument("--annotations", default=str(demo()[1]), help="its labels, all of class 0, for `accuracy`")
 
 
 if __name__ == "__main__":
-    main()
+    run_parts([detect, accuracy, whole_replay, latency, memory], __doc__, add_arguments)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures training beside stock Ultralytics, and what padding does to mAP. Prints Markdown rows."""
+"""Measures training beside stock Ultralytics, and what padding does to mAP."""
 
 import csv
 import json
@@ -9,10 +9,11 @@ import sys
 import tempfile
 from pathlib import Path
 
+import cv2
 import numpy as np
-from common import HERE, compare, in_turns, run_parts, seconds, stock_yolo, verb
+from common import HERE, WEIGHTS, in_turns, run_parts, seconds, shipped_split, stock_yolo, verb
+from page import compare, goal, record
 
-from bottle_perception.files import shipped
 from bottle_perception.training.train import RECIPE
 
 FROM_SCRATCH = {"batch": 16, "nbs": 16, "optimizer": "AdamW", "lr0": 0.002, "warmup_bias_lr": 0, "plots": False}
@@ -37,7 +38,7 @@ def trained(scratch, data, stock, **settings):
 
 
 def split_of(args, scratch):
-    command, out = verb(scratch, "split", args.data)
+    command, out = verb(scratch, "split", args.data / "cones_video")
     seconds(command)
     return out
 
@@ -51,9 +52,7 @@ def epoch(args, scratch):
             return np.diff([float(row["time"]) for row in csv.DictReader(file)]).mean()
 
     times = in_turns(args.rounds, {"ours": lambda: second(False), "stock": lambda: second(True)})
-    compare(
-        f"An epoch of {args.data.name} at {args.imgsz} px, against `YOLO.train`", times["ours"], times["stock"], "s"
-    )
+    compare("training", f"An epoch at {args.imgsz} px, with its validation", times["ours"], times["stock"], "s", 2.5)
 
 
 def accuracy(args, scratch):
@@ -65,33 +64,45 @@ def accuracy(args, scratch):
             command, out = verb(scratch, "evaluate", "--truth", data, "--model", fit / "weights" / "best.pt")
             seconds(command)
             scores.append(json.loads((out / "metrics.json").read_text())["map50_95"])
-        print(f"| mAP50-95, {'stock' if stock else 'ours'} | {np.mean(scores):.3f} ± {np.std(scores, ddof=1):.3f} |")
+        record(
+            "learning",
+            "Stock `YOLO.train`" if stock else "`train`",
+            f"{np.mean(scores):.3f} ± {np.std(scores, ddof=1):.3f}",
+        )
 
 
 def padding(args, scratch):
     """Ultralytics' own validation of the shipped weights, as the published study did it."""
-    if not args.labelled:
-        print("| `padding` needs --labelled |")
-        return
-    data, checkpoint = (
-        shutil.copytree(args.labelled, scratch / "data"),
-        shutil.copy(shipped("models", "bottle.pt"), scratch),
-    )
+    data, checkpoint = shutil.copytree(shipped_split(args), scratch / "data"), shutil.copy(WEIGHTS, scratch)
+    for image in (data / "val" / "images").iterdir():
+        cv2.imwrite(str(image), cv2.resize(cv2.imread(str(image)), (1280, 720)))
     square = stock_yolo(checkpoint).export(format="onnx", imgsz=640)
     import ultralytics.data.utils
 
     ultralytics.data.utils.check_font = lambda *_: None
-    cases = {"`.pt`": (checkpoint, True), "`.pt`, padded to a square": (checkpoint, False), "ONNX": (square, False)}
+    cases = {
+        "`.pt`": (checkpoint, True),
+        "`.pt`, padded to a square": (checkpoint, False),
+        "Its square ONNX": (square, False),
+    }
     for name, (model, rect) in cases.items():
         options = {"imgsz": 640, "batch": 1, "rect": rect, "plots": False, "project": scratch}
-        print(f"| {name} | {stock_yolo(model).val(data=data / 'data.yaml', **options).box.map:.5f} |", flush=True)
+        record("padding", name, f"{stock_yolo(model).val(data=data / 'data.yaml', **options).box.map:.5f}")
+
+
+def exports(args, scratch):
+    """`export`'s own checks of the shipped model."""
+    formats = [f"--format={name}" for name in ("onnx", "torchscript", "fp16", "int8")]
+    command, out = verb(scratch, "export", WEIGHTS, "--data", shipped_split(args), *formats)
+    seconds(command)
+    for made in json.loads((out / "export.json").read_text())["exports"]:
+        figures = f"{made['count_agreement']:.1%}", f"{made['matched_iou']:.5f}", f"{made['map_lost']:.5f}"
+        record("exports", f"`{made['format']}`", *figures, goal("Its tolerance", not made["missed"]))
 
 
 def add_arguments(parser):
-    parser.add_argument("--data", type=Path, default=HERE.resolve().parents[1] / "shared" / "data" / "cones_video")
     parser.add_argument("--imgsz", type=int, default=320)
-    parser.add_argument("--labelled", type=Path, help="for `padding`: a YOLO dataset of bottles, with a val split")
 
 
 if __name__ == "__main__":
-    run_parts([epoch, accuracy, padding], __doc__, add_arguments)
+    run_parts([epoch, accuracy, exports, padding], __doc__, add_arguments)
