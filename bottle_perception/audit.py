@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from bottle_perception.errors import InputError
-from bottle_perception.files import cache_folder, output_folder, read_json, walk, write_whole
+from bottle_perception.files import cache_folder, read_json, walk, write_whole
+from bottle_perception.outputs import output_folder
 
 if TYPE_CHECKING:
     from bottle_perception.curation.auditing.audit import Model
@@ -37,9 +38,9 @@ def audit_folder(dataset: Path, out: Path | None = None, pictures: int = 8, mode
     with suppress(InputError):
         known = read_json(memo)
     if state and known.get("state") == state:
-        folder = output_folder(out, "audit")
-        for name in FILES:
-            write_whole(folder / name, known[name])
+        with output_folder(out, "audit") as folder:
+            for name in FILES:
+                write_whole(folder / name, known[name])
         return Audited(folder, *known["result"])
 
     from bottle_perception.curation.auditing.audit import audit
@@ -50,9 +51,10 @@ def audit_folder(dataset: Path, out: Path | None = None, pictures: int = 8, mode
 
     data = read_dataset(dataset)
     result = audit(data, _model(model) if model else None)
-    folder = output_folder(out, "audit")
-    result.write(folder)
-    audited = Audited(folder, write_audit_report(folder, result, pictures), result.severities["error"], result.remedy)
+    with output_folder(out, "audit") as folder:
+        result.write(folder)
+        summary = write_audit_report(folder, result, pictures)
+    audited = Audited(folder, summary, result.severities["error"], result.remedy)
     # Only what lies in the folder is watched. A bare part of a dataset also reads its parent's class names.
     inside = all(str(path).startswith(f"{home}/") for s in data.samples for path in (s.image, s.source) if path)
     if state and inside and data.root == home and (find_config(home) or not is_role(home.name)):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from bottle_perception.detection.backends.choice import BACKENDS
 from bottle_perception.detection.detector import Detector
-from bottle_perception.errors import InputError
+from bottle_perception.errors import INSTALL_TRAINING, InputError
 from bottle_perception.machine import accelerator, hardware
 from bottle_perception.nodes.transport import own_setup
 from bottle_perception.recordings.live import import_sdk
@@ -45,7 +45,7 @@ def examine() -> Iterator[Finding]:
     yield _camera()
     yield _transport()
     ready = find_spec("ultralytics") is not None
-    yield Finding("training", ready, "Ultralytics is installed" if ready else 'Run: pip install ".[train]"')
+    yield Finding("training", ready, "Ultralytics is installed" if ready else f"Run: {INSTALL_TRAINING}")
 
 
 def _ros() -> Iterator[Finding]:

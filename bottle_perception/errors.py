@@ -1,4 +1,11 @@
-"""The errors that users are meant to see."""
+"""The errors that users are meant to see, and the commands that mend them."""
+
+import os
+import shlex
+import shutil
+import sys
+
+INSTALL_TRAINING = shlex.join([sys.executable, "-m", "pip", "install", "bottle_perception[train]"])
 
 
 class InputError(Exception):
@@ -11,3 +18,13 @@ class BadFrameError(InputError):
 
 class CheckError(InputError):
     """The input can be read, but fails a check. A verb exits with 1."""
+
+
+def command(*words: object) -> str:
+    """A command of this product, as it can be pasted: `scripts/run` and colcon leave it off the PATH."""
+    name = os.environ.get("BOTTLE_PERCEPTION_COMMAND") or (shutil.which("bottle-perception") and "bottle-perception")
+    return shlex.join([*([name] if name else [sys.executable, "-m", "bottle_perception"]), *map(str, words)])
+
+
+def not_installed(error: ModuleNotFoundError) -> str:
+    return f"{error.name} is not installed. Run: {INSTALL_TRAINING}"

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import csv
-import fcntl
 import hashlib
 import io
 import itertools
 import json
 import os
 import re
-import time
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +18,8 @@ from bottle_perception.errors import InputError
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
 # The head is Label Studio's, and the tail is Roboflow's.
 FRAME_NAME = re.compile(r"(?:[0-9a-f]{8}(?:-|__))?frame_([0-9]+)(_[a-z]+\.rf\.\w+)?", re.IGNORECASE)
-MAX_TEXT_BYTES = 512 << 20
+MAX_FILE_BYTES = 512 << 20  # Of an image or a text.
+MAX_YAML_BYTES, MAX_YAML_DEPTH = 1 << 20, 32
 _FORMULA = ("=", "+", "-", "@", "\t", "\r")
 _DIGITS = re.compile(r"([0-9]+)")
 
@@ -38,38 +36,6 @@ def shipped(folder: str, name: str) -> Path:
 
 def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "bottle_perception"
-
-
-def folder_name(wanted: str | Path | None, verb: str) -> Path:
-    return Path(wanted or f"runs/{verb}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}").expanduser()
-
-
-def output_folder(wanted: str | Path | None, verb: str) -> Path:
-    """Make the folder for a verb's results: `wanted`, which must be new or empty, or a new one in `runs/`."""
-    folder = folder_name(wanted, verb)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be made ({error.strerror}). Choose another output folder.") from error
-    refuse_used(folder)
-    return folder
-
-
-def refuse_used(folder: Path | None) -> None:
-    """Some verbs make their folder late, so the command line asks this before any work."""
-    if folder and folder.exists() and any(folder.iterdir()):
-        raise InputError(f"{folder}: is not empty, and results are never overwritten. Choose another output folder.")
-
-
-@contextmanager
-def claimed(folder: Path, wait: bool = False) -> Iterator[None]:
-    """Be the only process that works in a folder. A kill ends the claim."""
-    with (folder / ".lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-        except BlockingIOError as error:
-            raise InputError(f"{folder}: another run is working there. Wait for it, or stop it.") from error
-        yield
 
 
 def nearby(folder: Path, name: str) -> Path | None:
@@ -105,11 +71,11 @@ def frame_number(stem: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def read_text(path: Path, keep_bom: bool = False) -> str:
+def read_text(path: Path, most_bytes: int = MAX_FILE_BYTES, keep_bom: bool = False) -> str:
     try:
         with open(path, "rb", buffering=0) as file:
-            if os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES:
-                raise InputError(f"{path}: is over the limit of {MAX_TEXT_BYTES >> 20} MB for a text file. Split it.")
+            if os.fstat(file.fileno()).st_size > most_bytes:
+                raise InputError(f"{path}: is over the limit of {most_bytes >> 20} MB for such a file. Check it.")
             return file.read().decode("utf-8" if keep_bom else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8 text. Save it as UTF-8.") from error
@@ -122,6 +88,25 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path}: is not valid JSON ({error}). Export it again.") from error
+
+
+def read_yaml(path: Path, as_text: bool = False) -> Any:
+    """With `as_text` every value stays text, so that a class named `no` is not False."""
+    import yaml
+
+    try:
+        content = yaml.load(read_text(path, MAX_YAML_BYTES), yaml.BaseLoader if as_text else yaml.SafeLoader)
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        raise InputError(f"{path}: is not valid YAML ({' '.join(str(error).split())}). Correct it.") from error
+    level = [content]
+    for _ in range(MAX_YAML_DEPTH):  # Aliases can make a small file endless.
+        parts = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        level = list(itertools.islice(itertools.chain.from_iterable(parts), MAX_YAML_BYTES))
+        if not level or len(level) == MAX_YAML_BYTES:
+            break
+    if level:
+        raise InputError(f"{path}: is nested over {MAX_YAML_DEPTH} deep, or its aliases repeat too much. Simplify it.")
+    return content
 
 
 def read_csv(path: Path, required: Sequence[str]) -> Iterator[tuple[int, dict[str, str]]]:

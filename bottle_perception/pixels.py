@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import io
+import math
+import warnings
+from contextlib import suppress
+from typing import BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from bottle_perception.errors import BadFrameError
 
+FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+MAX_PIXELS = 150_000_000
+USABLE_IMAGE = f"{', '.join(FORMATS)} image of up to {MAX_PIXELS // 10**6} megapixels"
 # The layouts that are used as they lie: channels, and OpenCV's conversion to RGB.
 PLAIN = {
     "rgb8": (3, None),
@@ -31,6 +39,8 @@ BAYER = {
     "gbrg": cv2.COLOR_BayerGR2RGB,
     "grbg": cv2.COLOR_BayerGB2RGB,
 }
+
+warnings.filterwarnings("ignore", module=r"PIL\.")  # Its remarks on odd files are findings here, or harmless.
 
 
 class UnknownEncodingError(BadFrameError):
@@ -103,14 +113,20 @@ def decode_compressed(data: np.ndarray) -> Picture:
     return Picture(decode_file(data, cv2.IMREAD_COLOR), "bgr8")
 
 
+def open_image(file: BinaryIO) -> Image.Image:
+    """Only its header is read, so one that is too large costs no memory. Raises `BadFrameError`."""
+    with suppress(Exception):  # Each decoder has errors of its own.
+        if math.prod((image := Image.open(file, formats=FORMATS)).size) <= MAX_PIXELS:
+            return image
+    raise BadFrameError(f"it is no {USABLE_IMAGE}")
+
+
 def decode_file(data: np.ndarray, flags: int) -> np.ndarray:
-    try:
-        pixels = cv2.imdecode(data, flags)
-    except cv2.error:  # Empty, or past OpenCV's limit of 2^30 pixels.
-        pixels = None
-    if pixels is None:
-        raise BadFrameError("it is not a whole image")
-    return pixels
+    open_image(io.BytesIO(data.data))
+    with suppress(cv2.error):
+        if (pixels := cv2.imdecode(data, flags)) is not None:
+            return pixels
+    raise BadFrameError("it is not a whole image")
 
 
 def _high_bytes(image: RawImage) -> np.ndarray:

@@ -16,7 +16,7 @@ from bottle_perception.demo import demo
 from bottle_perception.detection.detector import DEFAULT_CONFIDENCE, Detector
 from bottle_perception.detection.workers import Workers, lossless_workers
 from bottle_perception.errors import BadFrameError, InputError
-from bottle_perception.files import output_folder
+from bottle_perception.outputs import output_folder
 from bottle_perception.recordings.frames import Frame, Recording
 from bottle_perception.recordings.opening import open_recording
 from bottle_perception.reports.run_report import write_report
@@ -102,7 +102,8 @@ def start_run(
 ) -> RunWriter:
     """`recording` and `model` are their descriptions. `rate` is the player's, or None without ROS."""
     facts = {"recording": recording, "model": model, "settings": {"ros": rate is not None, "rate": rate or 0.0}}
-    return RunWriter(output_folder(out, "replay"), classes, facts, most_bytes)
+    with output_folder(out, "replay") as folder:  # From here on, the summary's status tells how far it is.
+        return RunWriter(folder, classes, facts, most_bytes)
 
 
 def progress(recording: Recording, items: Iterator[Any]) -> Iterator[Any]:

@@ -5,8 +5,8 @@ from launch.actions import OpaqueFunction, RegisterEventHandler
 from launch.event_handlers import OnProcessExit
 
 from bottle_perception.errors import InputError
-from bottle_perception.files import folder_name, refuse_used
 from bottle_perception.nodes import launching
+from bottle_perception.outputs import folder_name, refuse_used
 
 ARGUMENTS = {
     "camera": ("camera", str, "A running driver's topics, such as /camera/camera. Empty opens the camera itself."),

@@ -8,7 +8,7 @@ import cv2
 
 from bottle_perception.boxes import Boxes
 from bottle_perception.datasets.yolo.labels import format_labels
-from bottle_perception.files import output_folder
+from bottle_perception.outputs import output_folder
 from bottle_perception.recordings.demo.scenes import stills
 
 SIZE = 448
@@ -18,7 +18,11 @@ SEEDS = range(1000, 1450)  # The demo's is 0.
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path, help="a new folder")
-    folder = output_folder(parser.parse_args().out, "beaches")
+    with output_folder(parser.parse_args().out, "beaches") as folder:
+        render(folder)
+
+
+def render(folder: Path) -> None:
     (folder / "classes.txt").write_text("bottle\n")
     for seed in SEEDS:  # One picture of each beach, so that no split can share one.
         rgb, xyxy = next(stills(seed, 1, 2 * SIZE))  # Then halved, as a 1280 px frame is on its way into the model.

@@ -7,7 +7,7 @@ import bottle_perception
 from support.runs import ROOT
 
 # A part imports only from those before it.
-ORDER = """errors files machine stopping parallel pixels boxes drawing
+ORDER = """errors files outputs machine stopping parallel pixels boxes drawing
 recordings detection tracking datasets similarity evaluation curation training runs reports audit demo replay nodes
 doctor cli"""
 ONLY_IN = {"rclpy": ["nodes"], "torch": ["training", "similarity"], "ultralytics": ["training"]}

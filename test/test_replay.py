@@ -160,7 +160,7 @@ def bad(tmp_path_factory):
         ("foreign.mp4", "foreign.mp4: is not a video"),
         ("depth", "depth: has no colour stream"),
         ("good --model foreign.onnx", "foreign.onnx: is not an ONNX model"),
-        ("good --model bottle.pt", "bottle-perception export"),
+        ("good --model bottle.pt", "export bottle.pt"),
         ("good --conf 25", "0.001 to 1"),
         ("good --annotations stray", "frame_000003.txt: annotates a frame that does not exist"),
         ("good --annotations misnamed", "misnamed: holds no annotations"),

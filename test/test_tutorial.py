@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shlex
 import subprocess
@@ -9,7 +10,9 @@ import pytest
 
 from bottle_perception import Boxes
 from bottle_perception.datasets.yolo.labels import format_labels
+from bottle_perception.errors import command
 from bottle_perception.recordings.demo.scenes import stills
+from bottle_perception.similarity.embeddings import _model as embedder
 from support.datasets import describe, done, put
 from support.labelling import export_of
 from support.runs import ROOT, assert_valid
@@ -27,15 +30,24 @@ def test_the_tutorial_as_written(drive, ultralytics, tmp_path, monkeypatch):
             labels = format_labels(Boxes.of(xyxy / 384))
             put(tmp_path / "earlier", f"train/beach{seed}{'ab'[number]}", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), labels)
     describe(tmp_path / "earlier", ["bottle"])
+    calls, steps = [], []
+    embedder()  # The one download, and it is announced.
+    sys.addaudithook(lambda event, facts: event in ("socket.connect", "socket.getaddrinfo") and calls.append(facts))
     for line in re.findall(r"^    scripts/run (.*)", (ROOT / "docs" / "tutorial.md").read_text(), re.MULTILINE):
         verb, *options = shlex.split(line)
         if verb == "replay":  # It takes over the process's signals, and may start ROS.
-            subprocess.run([sys.executable, "-m", "bottle_perception", verb, *options], check=True)
+            text = subprocess.check_output([sys.executable, "-m", "bottle_perception", verb, *options], text=True)
         else:
-            done(verb, *options, *SMALL.get(verb, ()))
+            text = done(verb, *options, *SMALL.get(verb, ()))
         if verb == "sample":
             export_of(tmp_path / "runs" / "frames", drive / "labels")
-        assert verb == "doctor" or (tmp_path / options[-1] / "report.html").exists()
+        if verb != "doctor":
+            assert (tmp_path / options[-1] / "report.html").exists()
+            step = shlex.split(re.search(r"^Next.*?: (.*)", text, re.MULTILINE)[1].removeprefix(command()))
+            assert all(os.path.exists(word.removeprefix("model:=")) for word in step if "/" in word), step
+            steps.append(step[0])
+    assert " ".join(steps) == "sample replay diff split audit split split train evaluate export latency replay ros2"
+    assert calls == []
     assert json.loads((tmp_path / "runs/scores/metrics.json").read_text())["split"] == "test"
     assert assert_valid(tmp_path / "runs" / "final")["detections"]
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 from pathlib import Path
 
-from bottle_perception.cli.options import add_out, add_training, next_step, training_settings
+from bottle_perception.cli.options import add_out, add_training, next_step, resumable, training_settings
 from bottle_perception.errors import InputError
+from bottle_perception.outputs import folder_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,11 +28,13 @@ def run(args: argparse.Namespace) -> int:
 
     import_ultralytics()  # It names the install command, if that is needed.
     from bottle_perception.reports.study_report import write_study_report
-    from bottle_perception.training.studies.benchmark import benchmark
+    from bottle_perception.training.studies.benchmark import REQUEST, benchmark
     from bottle_perception.training.studies.study import read_study
 
     study = read_study(args.study, args.data, args.model, training_settings(args))
-    folder, result = benchmark(study, args.out, args.resume, args.scheduler)
+    out = args.resume or folder_name(args.out, "benchmark")
+    with resumable(out / REQUEST, f"this command with --resume {shlex.quote(str(out))}, and without --out"):
+        folder, result = benchmark(study, out, args.resume, args.scheduler)
     print(write_study_report(folder, result))
     if model := result["selection"]["file"]:
         print(next_step("replay", "--model", model))

@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from bottle_perception.cli.options import add_dataset, add_detection, add_map, add_out, detector_of
+from bottle_perception.cli.options import add_dataset, add_detection, add_map, add_out, detector_of, next_step
 from bottle_perception.errors import InputError
 
 
@@ -31,7 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from bottle_perception.evaluation.evaluate import Request, evaluate_model
-    from bottle_perception.files import output_folder, write_json
+    from bottle_perception.files import write_json
+    from bottle_perception.outputs import output_folder
     from bottle_perception.reports.evaluation_report import write_evaluation_report
 
     if any(len(paths) != 1 + bool(args.predictions) for paths in args.ood):
@@ -52,7 +53,10 @@ def run(args: argparse.Namespace) -> int:
         args.train,
         args.embeddings,
     )
-    result, folder = evaluate_model(request), output_folder(args.out, "evaluate")
-    write_json(folder / "metrics.json", result.metrics)
+    result = evaluate_model(request)
+    with output_folder(args.out, "evaluate") as folder:
+        write_json(folder / "metrics.json", result.metrics)
     print(write_evaluation_report(folder, result))
+    if args.model:
+        print(next_step("export" if args.model.suffix.lower() == ".pt" else "latency", args.model))
     return 0

@@ -6,8 +6,7 @@ import argparse
 from pathlib import Path
 
 from bottle_perception.cli.options import add_camera, add_out, next_step
-
-FORMATS = ("onnx", "fp16", "int8", "torchscript", "tensorrt", "tensorrt-int8")
+from bottle_perception.training.formats import FORMATS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,8 +23,8 @@ def run(args: argparse.Namespace) -> int:
     from bottle_perception.reports.model_reports import write_export_report
     from bottle_perception.training.export import export
 
-    result = export(args.model, args.out, args.format or FORMATS[:1], args.imgsz, args.camera, args.data)
+    result = export(args.model, args.out, args.format or ["onnx"], args.imgsz, args.camera, args.data)
     print(write_export_report(result))
     for model in [file for file in result.files if file.suffix != ".torchscript"][:1]:
-        print(next_step("replay", "--model", model))
+        print(next_step("latency", model))
     return int(len(result.files) < len(result.summary["exports"]))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from bottle_perception.cli.options import add_backend, add_camera, add_out
+from bottle_perception.cli.options import add_backend, add_camera, add_out, next_step
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,14 +23,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from bottle_perception.datasets.images import read_image
     from bottle_perception.detection.detector import DEFAULT_CONFIDENCE
-    from bottle_perception.files import output_folder, write_json
+    from bottle_perception.files import write_json
+    from bottle_perception.outputs import output_folder
     from bottle_perception.reports.model_reports import write_latency_report
-    from bottle_perception.training.checkpoints import open_detector
+    from bottle_perception.training.checkpoints import SUFFIXES, open_detector
     from bottle_perception.training.latency import demo_frame, latency
 
     detectors = [open_detector(model, DEFAULT_CONFIDENCE, None, args.backend) for model in args.models]
     rgb = read_image(args.image).rgb if args.image else demo_frame(args.camera)
-    result, folder = latency(detectors, rgb, args.runs, args.warm_up), output_folder(args.out, "latency")
-    write_json(folder / "latency.json", result)
+    result = latency(detectors, rgb, args.runs, args.warm_up)
+    with output_folder(args.out, "latency") as folder:
+        write_json(folder / "latency.json", result)
     print(write_latency_report(folder, result))
+    for model in [model for model in args.models if model.suffix.lower() not in SUFFIXES][:1]:
+        print(next_step("replay", "--model", model, "--ros", "--rate", 1))
     return 0

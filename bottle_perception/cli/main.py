@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
 
+from bottle_perception import __version__
 from bottle_perception.cli import (
     audit,
     benchmark,
@@ -24,8 +26,8 @@ from bottle_perception.cli import (
     split,
     train,
 )
-from bottle_perception.errors import CheckError, InputError
-from bottle_perception.files import refuse_used
+from bottle_perception.errors import CheckError, InputError, not_installed
+from bottle_perception.outputs import refuse_used
 
 # A verb imports its work inside `run`, so that --help answers at once.
 DATA_VERBS = (sample, audit, fix, merge, split, diff, relabel)
@@ -35,21 +37,32 @@ VERBS = {verb.__name__.rpartition(".")[2]: verb for verb in (replay, *DATA_VERBS
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="bottle-perception", description="Find bottles in a robot's recordings.")
+    parser.add_argument("--version", action="version", version=__version__)
     verbs = parser.add_subparsers(dest="verb", metavar="VERB", required=True)
     for name, verb in VERBS.items():
         verb.add_arguments(verbs.add_parser(name, help=verb.__doc__, description=verb.__doc__))
     args = parser.parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A file's name need not be valid text.
     try:
         refuse_used(getattr(args, "out", None))
         return int(VERBS[args.verb].run(args))
     except BrokenPipeError:  # Such as `| head`. The files are written by then.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (InputError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1 if isinstance(error, CheckError) else 2
+    except InputError as error:
+        return _fail(error, 1 if isinstance(error, CheckError) else 2)
+    except OSError as error:
+        place = error.filename or getattr(args, "out", None) or args.verb
+        return _fail(f"{place}: {error.strerror or error}. Check the path, its permissions and the disk's free space.")
     except ModuleNotFoundError as error:
-        print(f'error: {error.name} is not installed. In the checkout, run: pip install ".[train]"', file=sys.stderr)
-        return 2
+        return _fail(not_installed(error))
+    except MemoryError:
+        return _fail(f"{args.verb} ran out of memory. Give it more, or a part of the input.")
     except KeyboardInterrupt:
         return 130
+
+
+def _fail(message: object, status: int = 2) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    return status

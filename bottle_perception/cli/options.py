@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bottle_perception.errors import InputError
+from bottle_perception.errors import InputError, command
 
 if TYPE_CHECKING:
     from bottle_perception.detection.detector import Detector
@@ -30,7 +32,18 @@ def add_format(parser: argparse.ArgumentParser) -> None:
 
 
 def next_step(*words: object) -> str:
-    return f"Next: bottle-perception {shlex.join(map(str, words))}"
+    return f"Next: {command(*words)}"
+
+
+@contextmanager
+def resumable(record: Path, how: str) -> Iterator[None]:
+    """On Ctrl-C, says how to go on, if the run has come as far as its record."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if record.exists():
+            print(f"Interrupted. To go on, run: {how}", file=sys.stderr)
+        raise
 
 
 def add_map(parser: argparse.ArgumentParser) -> None:

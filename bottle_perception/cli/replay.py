@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 from pathlib import Path
 
-from bottle_perception.cli.options import add_detection, add_out
+from bottle_perception.cli.options import add_detection, add_out, next_step
 from bottle_perception.errors import InputError
+from bottle_perception.files import image_files
 from bottle_perception.stopping import stop_on_signals
 
 SHARED = ("recording", "out", "model", "annotations", "confidence", "classes", "backend", "topic", "ignore")
@@ -56,4 +58,17 @@ def run(args: argparse.Namespace) -> int:
         from bottle_perception.reports.video import write_video
 
         print(f"Video: {write_video(*result, stop)}")
+    if not result.exit_status:
+        print(_next(args))
     return result.exit_status
+
+
+def _next(args: argparse.Namespace) -> str:
+    if args.model:
+        launch = ["ros2", "launch", "bottle_perception", "robot.launch.py", f"model:={args.model.absolute()}"]
+        return f"Next, on the robot: {shlex.join(launch)}"
+    if not args.recording:
+        return next_step("replay", "YOUR_RECORDING")
+    if args.annotations and args.annotations.is_dir() and image_files(args.annotations):
+        return next_step("audit", args.annotations)
+    return next_step("sample", args.recording, *(["--topic", args.topic] if args.topic else []))

@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from bottle_perception.cli.options import add_out, add_training, next_step, training_settings
-from bottle_perception.errors import InputError
+from bottle_perception.cli.options import add_out, add_training, next_step, resumable, training_settings
+from bottle_perception.errors import InputError, command
+from bottle_perception.outputs import folder_name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,12 +22,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from bottle_perception.reports.model_reports import write_train_report
+    from bottle_perception.training.record import NAME, read_record
     from bottle_perception.training.train import DEFAULT_MODEL, resume, train
 
     settings = training_settings(args)
     if args.resume and (settings or args.model or args.out or args.allow):
         raise InputError("--resume keeps the run's own folder, model and settings. Leave the other options out.")
-    model = args.model or DEFAULT_MODEL
-    best = resume(args.resume) if args.resume else train(args.dataset, args.out, model, settings, args.allow)
-    print(write_train_report(best.parent), f"Model: {best}", next_step("export", best), sep="\n")
+    model, out = args.model or DEFAULT_MODEL, args.resume or folder_name(args.out, "train")
+    with resumable(out / NAME, command("train", "--resume", out)):
+        best = resume(out) if args.resume else train(args.dataset, out, model, settings, args.allow)
+    scoring = next_step("evaluate", "--truth", args.dataset or read_record(out)["dataset"], "--model", best)
+    print(write_train_report(out), f"Model: {best}", scoring, sep="\n")
     return 0

@@ -76,9 +76,10 @@ def fix(
         )
     changes += _move_leaks(result, kept)
 
-    folder, after = output_beside([dataset], out, "fix"), dataset.having(kept.values())
-    _write_changes(folder, dataset, changes)
-    WRITERS[form](after, folder)
+    after = dataset.having(kept.values())
+    with output_beside([dataset], out, "fix") as folder:
+        _write_changes(folder, dataset, changes)
+        WRITERS[form](after, folder)
     return Fixed(folder, dataset, after, changes)
 
 

@@ -56,21 +56,6 @@ def merge(
     dropped = np.flatnonzero(~kept)
     duplicates = Pairs(dropped, leader[dropped], *likeness(looks["detail"], dropped, leader[dropped]))
 
-    folder = output_beside(list(sources), out, "merge")
-    result = everything.having(sample for sample, keep in zip(everything.samples, kept, strict=True) if keep)
-    copies = dict(zip(np.flatnonzero(kept).tolist(), WRITERS[form](result, folder), strict=True))
-    rows: list[tuple[object, ...]] = [
-        (
-            titles[part],
-            sources[part].shown(sample.image),
-            "kept" if keep else "duplicate",
-            copies[head].relative_to(folder),
-        )
-        for sample, part, keep, head in zip(everything.samples, owner, kept, leader.tolist(), strict=True)
-    ]
-    for title, source in zip(titles, sources, strict=True):
-        rows += [(title, source.shown(s.image), "unlabelled", "") for s in source.samples if s.labels is None]
-    write_csv(folder / "merge.csv", ("source", "image", "result", "file"), rows)
     owners = owner[everything.boxes()[1]][kept[everything.boxes()[1]]]
     retention = [
         {
@@ -88,7 +73,22 @@ def merge(
     ]
     rule = "No image is dropped as a duplicate." if keep_duplicates else RULE
     summary = {"format_version": FORMAT_VERSION, "classes": names, "rule": rule, "sources": retention}
-    write_json(folder / "merge.json", summary)
+    with output_beside(list(sources), out, "merge") as folder:
+        result = everything.having(sample for sample, keep in zip(everything.samples, kept, strict=True) if keep)
+        copies = dict(zip(np.flatnonzero(kept).tolist(), WRITERS[form](result, folder), strict=True))
+        rows: list[tuple[object, ...]] = [
+            (
+                titles[part],
+                sources[part].shown(sample.image),
+                "kept" if keep else "duplicate",
+                copies[head].relative_to(folder),
+            )
+            for sample, part, keep, head in zip(everything.samples, owner, kept, leader.tolist(), strict=True)
+        ]
+        for title, source in zip(titles, sources, strict=True):
+            rows += [(title, source.shown(s.image), "unlabelled", "") for s in source.samples if s.labels is None]
+        write_csv(folder / "merge.csv", ("source", "image", "result", "file"), rows)
+        write_json(folder / "merge.json", summary)
     return Merged(folder, everything, duplicates, compare_labels(everything, looks, duplicates).disputed, summary)
 
 

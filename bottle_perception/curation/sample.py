@@ -18,11 +18,13 @@ from bottle_perception.detection.detector import Detector
 from bottle_perception.detection.workers import Workers
 from bottle_perception.drawing import jpeg
 from bottle_perception.errors import BadFrameError, InputError
-from bottle_perception.files import output_folder, write_csv
+from bottle_perception.files import write_csv
+from bottle_perception.outputs import output_folder
 from bottle_perception.recordings.frames import Frame, Recording
 from bottle_perception.similarity.fingerprints import NEAR, SIDE, fingerprints, likeness
 
 STRATA = ("likely negative", "doubtful", "one", "two or three", "many")
+BY_COUNT = ("likely negative", "one", "two or three", "two or three", "many")
 DOUBT = (0.1, 0.5)  # A box with a confidence in between makes its frame doubtful.
 
 
@@ -51,7 +53,7 @@ def sample(
 ) -> Sampled:
     if count < 1 or not 0 <= blind <= 1 or seed < 0:
         raise InputError("--count must be 1 or more, --blind a share from 0 to 1, and --seed 0 or more.")
-    folder, rng = output_folder(out, "sample"), np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     looks = Workers(lambda frame: _look(detector, frame)).map(recording.frames())
     seen = [look for look in tqdm(looks, total=recording.count, unit="frame", leave=False, disable=None) if look]
     if not seen:
@@ -62,6 +64,11 @@ def sample(
     ticks = np.diff(np.floor(np.arange(len(chosen) + 1) * blind + rng.random()))
     unaided = {frame.number for frame, tick in zip(in_order, ticks, strict=True) if tick}
 
+    with output_folder(out, "sample") as folder:
+        return Sampled(folder, _write(folder, recording, detector, chosen, unaided), chosen, seen)
+
+
+def _write(folder: Path, recording: Recording, detector: Detector, chosen: list[Seen], unaided: set[int]) -> Dataset:
     (folder / "images").mkdir()
     images = {f.number: folder / "images" / f"frame_{recording.name_of(f.number):06d}.jpg" for f in chosen}
     for frame in recording.pick(images):
@@ -78,7 +85,7 @@ def sample(
     write_csv(folder / "sample.csv", ("image", "frame", "stamp_ns", "stratum", "blind", "detections"), rows)
     write_marker(folder, dataset, [image.stem for image in images.values()])
     write_handover(dataset, list(images.values()), folder)
-    return Sampled(folder, dataset, chosen, seen)
+    return dataset
 
 
 def _look(detector: Detector, frame: Frame) -> Seen | None:
@@ -88,18 +95,8 @@ def _look(detector: Detector, frame: Frame) -> Seen | None:
         return None
     found, (height, width) = detector.timed(picture, candidates=True)[0], picture.size
     boxes = found.above(detector.confidence)
-    if ((found.scores >= DOUBT[0]) & (found.scores < DOUBT[1])).any():
-        stratum = "doubtful"
-    else:
-        stratum = (
-            "likely negative"
-            if not boxes
-            else "one"
-            if len(boxes) == 1
-            else "two or three"
-            if len(boxes) < 4
-            else "many"
-        )
+    doubtful = ((found.scores >= DOUBT[0]) & (found.scores < DOUBT[1])).any()
+    stratum = "doubtful" if doubtful else BY_COUNT[min(len(boxes), len(BY_COUNT) - 1)]
     small = cv2.resize(cv2.resize(picture.pixels, (10 * SIDE, 10 * SIDE)), (SIDE, SIDE), interpolation=cv2.INTER_AREA)
     detail = fingerprints(picture._replace(pixels=small).rgb()[None])["detail"][0]
     return Seen(frame.number, frame.stamp_ns, boxes.scaled(1 / width, 1 / height), stratum, detail)

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bottle_perception.boxes import Boxes
-from bottle_perception.datasets.dataset import NO_BOXES, Dataset, Sample
+from bottle_perception.datasets.dataset import MAX_CLASSES, NO_BOXES, Dataset, Sample
 from bottle_perception.datasets.formats import read_sound
 from bottle_perception.datasets.prelabels import count_unreviewed, flagged
 from bottle_perception.datasets.yolo import config
-from bottle_perception.datasets.yolo.labels import MAX_CLASSES, parse_labels
+from bottle_perception.datasets.yolo.labels import parse_labels
 from bottle_perception.errors import InputError
 from bottle_perception.files import frame_number, visible_files
+from bottle_perception.outputs import refuse_unfinished
 from bottle_perception.recordings.frames import Recording
 
 
@@ -29,6 +30,7 @@ def read_annotations(path: str | Path, recording: Recording) -> Annotations:
     path = Path(path).expanduser()
     if not path.exists():
         raise InputError(f"{path}: does not exist. Check the path of the annotations.")
+    refuse_unfinished(path)
     dataset = _read(path)
     numbered = _by_number(dataset.samples)
     if not numbered:

@@ -11,7 +11,7 @@ from bottle_perception.datasets.dataset import Dataset
 from bottle_perception.datasets.images import JPEG_END, lacks_end
 from bottle_perception.datasets.prelabels import write_marker
 
-MAX_NAME = 200  # Characters; file systems allow 255 bytes.
+MAX_NAME = 200  # Bytes; file systems allow 255.
 
 
 def copy_images(dataset: Dataset, folder: Path) -> list[Path]:
@@ -33,7 +33,7 @@ def distinct_stems(wanted: list[tuple[str, str]]) -> list[str]:
     """For each folder and name, a name that no other file there has."""
     stems, uses = [], Counter[tuple[str, str]]()
     for folder, name in wanted:
-        stem = name = name[-MAX_NAME:].lstrip(".")
+        stem = name = name.encode(errors="replace")[-MAX_NAME:].decode(errors="ignore").lstrip(".")
         while uses[folder, stem.lower()]:  # The mark goes first, because a frame's number comes last.
             uses[folder, name.lower()] += 1
             stem = f"other{uses[folder, name.lower()]}_{name}"

@@ -15,6 +15,7 @@ from bottle_perception.boxes import Boxes, stacked
 from bottle_perception.datasets.findings import Finding
 
 SPLITS = ("train", "val", "test")
+MAX_CLASSES = 4096
 NO_BOXES = Boxes.of()
 _SPLIT_NAME = re.compile(
     r"(?:(?:instances|annotations|obj)_)?(train(?:ing)?|val(?:id|idation)?|test(?:ing)?)(?:_data|_?\d+)?", re.IGNORECASE

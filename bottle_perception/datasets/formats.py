@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import os
-import shlex
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from bottle_perception.datasets.coco.reader import is_coco, read_coco
 from bottle_perception.datasets.coco.writer import write_coco
-from bottle_perception.datasets.dataset import Dataset
+from bottle_perception.datasets.dataset import MAX_CLASSES, Dataset
 from bottle_perception.datasets.label_studio import is_label_studio, read_label_studio
 from bottle_perception.datasets.prelabels import MARKER, flagged
 from bottle_perception.datasets.voc import read_voc
 from bottle_perception.datasets.yolo import config
 from bottle_perception.datasets.yolo.reader import read_yolo
 from bottle_perception.datasets.yolo.writer import write_yolo
-from bottle_perception.errors import InputError
-from bottle_perception.files import output_folder, read_json, visible_files
+from bottle_perception.errors import InputError, command
+from bottle_perception.files import read_json, visible_files
+from bottle_perception.outputs import output_folder, refuse_unfinished
 
 WRITERS = {"yolo": write_yolo, "coco": write_coco}
 KINDS = "Give a YOLO, COCO, Pascal VOC or Label Studio dataset: its folder, its data.yaml or its JSON file."
@@ -28,9 +29,12 @@ def read_dataset(path: str | Path) -> Dataset:
     path = Path(os.path.abspath(Path(path).expanduser()))
     if not path.exists():
         raise InputError(f"{path}: does not exist. Check the path.")
+    refuse_unfinished(path)
     dataset = _read_folder(path) if path.is_dir() else _read_file(path)
     if not dataset.samples:
         raise InputError(f"{path}: leads to no images. {KINDS}")
+    if len(dataset.names) > MAX_CLASSES:
+        raise InputError(f"{path}: has {len(dataset.names)} classes, over the limit of {MAX_CLASSES}. Check its names.")
     return flagged(dataset)
 
 
@@ -39,13 +43,11 @@ def read_sound(path: str | Path) -> Dataset:
     dataset = read_dataset(path)
     if faults := [finding for finding in dataset.findings if finding.spoils_labels]:
         more = f" There are {len(faults) - 1} more such faults." if len(faults) > 1 else ""
-        raise InputError(
-            f"{faults[0].message}{more} Correct that, or run: bottle-perception fix {shlex.quote(str(path))}"
-        )
+        raise InputError(f"{faults[0].message}{more} Correct that, or run: {command('fix', path)}")
     return dataset
 
 
-def output_beside(datasets: list[Dataset], wanted: str | Path | None, verb: str) -> Path:
+def output_beside(datasets: list[Dataset], wanted: str | Path | None, verb: str) -> AbstractContextManager[Path]:
     """A folder for a verb's images, where a later read of the input will not take them for its own."""
     place = Path(os.path.abspath(Path(wanted or "runs").expanduser()))
     for dataset in datasets:

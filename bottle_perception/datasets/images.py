@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import os
-import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,17 +12,14 @@ import numpy as np
 from PIL import Image
 
 from bottle_perception.errors import InputError
-from bottle_perception.files import MAX_TEXT_BYTES
+from bottle_perception.files import MAX_FILE_BYTES
+from bottle_perception.pixels import USABLE_IMAGE, open_image
 
-FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
-MAX_PIXELS = 150_000_000
 JPEG_END = b"\xff\xd9"
 ORIENTATION = 274
 # For each EXIF orientation, the turn that undoes it.
 UPRIGHT = {2: 1, 3: 3, 4: 2, 5: 4, 6: 5, 7: 7, 8: 6}
 TURNS = ("", "mirrored", "flipped", "upside down", "transposed", "turned right", "turned left", "turned and flipped")
-
-warnings.filterwarnings("ignore", module=r"PIL\.")  # Its remarks on odd files are findings here, or harmless.
 
 
 class BadImageError(InputError):
@@ -59,8 +55,8 @@ def image_bytes(path: Path) -> bytes:
     """Raises `BadImageError`."""
     try:
         with open(path, "rb", buffering=0) as file:
-            if os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES:
-                raise BadImageError("unreadable_image", f"is over the limit of {MAX_TEXT_BYTES >> 20} MB.")
+            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+                raise BadImageError("unreadable_image", f"is over the limit of {MAX_FILE_BYTES >> 20} MB.")
             return file.read()
     except (FileNotFoundError, ValueError) as error:
         raise BadImageError("missing_image", "does not exist.") from error
@@ -108,11 +104,9 @@ def image_size(path: Path) -> tuple[int, int]:
 
 def _header(file: io.BytesIO | io.BufferedReader) -> tuple[Image.Image, int, tuple[int, int]]:
     try:
-        image = Image.open(file, formats=FORMATS)
+        image = open_image(file)
         # Pillow turns a TIFF itself, and would decode a whole PNG to look for a late tag.
         turn = UPRIGHT.get(image.getexif().get(ORIENTATION, 1), 0) if "exif" in image.info else 0
     except Exception as error:
-        raise BadImageError("unreadable_image", f"is no {', '.join(FORMATS)} image of a usable size.") from error
-    if image.width * image.height > MAX_PIXELS:
-        raise BadImageError("unreadable_image", f"is over the limit of {MAX_PIXELS // 10**6} megapixels.")
+        raise BadImageError("unreadable_image", f"is no {USABLE_IMAGE}.") from error
     return image, turn, image.size[::-1] if turn & 4 else image.size

@@ -7,9 +7,11 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from bottle_perception.boxes import Boxes
+from bottle_perception.datasets.dataset import MAX_CLASSES
+from bottle_perception.errors import InputError
 
 # What a missing or mistyped field raises.
-MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, TypeError, ValueError)
+MALFORMED = (AttributeError, IndexError, KeyError, OverflowError, RecursionError, TypeError, ValueError)
 
 Row = tuple[int, Sequence[float]]  # A class and its corners.
 
@@ -43,11 +45,15 @@ def class_number(names: list[str], name: str) -> int:
     """Adds the class if it is new. Letter case does not make another."""
     if not (name := name.strip()):
         raise ValueError("its class has no name")
+    if name in names:
+        return names.index(name)
     known = [other.casefold() for other in names]
-    if name.casefold() not in known:
-        names.append(name)
-        return len(known)
-    return known.index(name.casefold())
+    if name.casefold() in known:
+        return known.index(name.casefold())
+    if len(names) >= MAX_CLASSES:
+        raise InputError(f"The class {name!r} is one too many: the limit is {MAX_CLASSES}. Check the class names.")
+    names.append(name)
+    return len(known)
 
 
 def cause(error: Exception) -> str:

@@ -17,7 +17,9 @@ from bottle_perception.detection.backends.backend import UnavailableError
 from bottle_perception.detection.byte_input import taking_bytes
 from bottle_perception.detection.model import Model, Shape, load_model
 from bottle_perception.detection.parity import TOLERANCES, compare, missed
-from bottle_perception.files import cache_folder, claimed, sha256
+from bottle_perception.errors import command
+from bottle_perception.files import cache_folder, sha256
+from bottle_perception.outputs import claimed
 from bottle_perception.pixels import Picture
 
 NETWORK, PICTURES = "network.onnx", "pictures.npz"
@@ -55,7 +57,7 @@ def engine_for(model: Model) -> Model:
         return model
     tensor_rt.library()
     if not ((home := home_of(model.path)) / NETWORK).exists():
-        raise UnavailableError(f"no engine is built. Run: bottle-perception export {model.path} --format tensorrt")
+        raise UnavailableError(f"no engine is built. Run: {command('export', model.path, '--format', 'tensorrt')}")
     with claimed(home, wait=True):
         file = _current(home)
         if (refusal := file.with_suffix(".refused")).exists():  # Else each restart would build it for minutes.

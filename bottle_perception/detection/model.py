@@ -9,11 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-import yaml
 from google.protobuf.message import DecodeError
 
-from bottle_perception.errors import InputError
-from bottle_perception.files import read_text, shipped
+from bottle_perception.errors import InputError, command
+from bottle_perception.files import read_yaml, shipped
 
 MAX_MODEL_BYTES = 2 << 30  # ONNX's own limit.
 REMEDY = "Give an Ultralytics detection export, such as `bottle-perception export` writes."
@@ -39,7 +38,7 @@ def load_model(path: str | Path | None) -> Model:
     if not path.exists():
         raise InputError(f"{path}: does not exist. Check the model's path.")
     if path.suffix.lower() == ".pt":
-        raise InputError(f"{path}: is a PyTorch checkpoint. Make an .onnx of it with `bottle-perception export`.")
+        raise InputError(f"{path}: is a PyTorch checkpoint. Make an .onnx of it with: {command('export', path)}")
     try:
         if path.suffix.lower() == ".engine":
             facts = split_engine(path)[0]
@@ -47,7 +46,7 @@ def load_model(path: str | Path | None) -> Model:
             batch = 1 if facts.get("args", {}).get("dynamic") else facts["batch"]
             return described(path, {**facts, "names": names, "batch": batch}, False, None)
         return _load_openvino(path) if path.is_dir() or path.suffix == ".xml" else _load_onnx(path)
-    except (KeyError, IndexError, TypeError, ValueError, SyntaxError, yaml.YAMLError) as error:
+    except (KeyError, IndexError, TypeError, ValueError, SyntaxError) as error:
         raise InputError(f"{path}: lacks the class names and sizes that Ultralytics writes. {REMEDY}") from error
 
 
@@ -77,7 +76,7 @@ def _load_openvino(path: Path) -> Model:
     networks = sorted(path.glob("*.xml")) if path.is_dir() else [path]
     if len(networks) != 1:
         raise InputError(f"{path}: is a folder, but not of one OpenVINO export. {REMEDY}")
-    facts = yaml.safe_load(read_text(networks[0].with_name("metadata.yaml")))
+    facts = read_yaml(networks[0].with_name("metadata.yaml"))
     dynamic = bool(facts["args"].get("dynamic"))
     return described(networks[0].with_suffix(".bin"), {**facts, "batch": 1} if dynamic else facts, dynamic, None)
 

@@ -39,7 +39,11 @@ def predict(detector: Detector, images: Path, out: Path | None = None, draw: boo
     single = images.suffix.lower() in IMAGE_SUFFIXES
     source = Dataset([], [Sample(images, "test", None)], images.parent) if single else read_dataset(images)
     source = source.having({sample.image: sample for sample in source.samples}.values())
-    folder = output_beside([] if single else [source], out, "predict")
+    with output_beside([] if single else [source], out, "predict") as folder:
+        return _write(detector, source, folder, draw)
+
+
+def _write(detector: Detector, source: Dataset, folder: Path, draw: bool) -> Predicted:
     stems = distinct_stems([("", sample.name) for sample in source.samples])
     for name in ("labels", "drawn")[: 1 + draw]:
         (folder / name).mkdir()
@@ -51,7 +55,6 @@ def predict(detector: Detector, images: Path, out: Path | None = None, draw: boo
             marked = drawn(picture, detection_marks(boxes, detector.names))
             (folder / "drawn" / f"{stems[index]}.jpg").write_bytes(jpeg(marked, 85))
 
-    # The list of model-made labels comes last, and until then the files have no class names to be scored by.
     found = list(detect_all(detector, source.samples, save))
     pairs = zip(source.samples, found, strict=True)
     samples = [

@@ -6,13 +6,12 @@ from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import NamedTuple
 
-import yaml
 from rcl_interfaces.msg import FloatingPointRange, ParameterDescriptor
 from rclpy.exceptions import ParameterException
 from rclpy.node import Node
 
 from bottle_perception.errors import InputError
-from bottle_perception.files import read_text, shipped
+from bottle_perception.files import read_yaml, shipped
 
 
 class Spec(NamedTuple):
@@ -23,7 +22,7 @@ class Spec(NamedTuple):
 
 def declare(node: Node, role: str, specs: Mapping[str, Spec]) -> SimpleNamespace:
     """The parameters' values."""
-    defaults = yaml.safe_load(read_text(shipped("config", "defaults.yaml")))[f"/**/{role}"]["ros__parameters"]
+    defaults = read_yaml(shipped("config", "defaults.yaml"))[f"/**/{role}"]["ros__parameters"]
     values = {}
     for name, (description, limits, writable) in specs.items():
         ranges = [FloatingPointRange(from_value=limits[0], to_value=limits[1])] if limits else []

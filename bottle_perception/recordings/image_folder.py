@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from bottle_perception.errors import BadFrameError
-from bottle_perception.files import frame_number
+from bottle_perception.files import MAX_FILE_BYTES, frame_number
 from bottle_perception.pixels import Picture, decode_compressed
 from bottle_perception.recordings.frames import USUAL_GAP_NS, Frame, Recording
 
@@ -36,6 +36,8 @@ class ImageFolder(Recording):
 
 def _read_image(path: Path) -> Picture:
     try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise BadFrameError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MB")
         return decode_compressed(np.fromfile(path, np.uint8))
     except (OSError, BadFrameError) as error:
-        raise BadFrameError(f"{path.name} cannot be read as an image") from error
+        raise BadFrameError(f"{path.name} cannot be read: {error}") from error

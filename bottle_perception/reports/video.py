@@ -16,6 +16,7 @@ from bottle_perception.drawing import annotated
 from bottle_perception.errors import BadFrameError, InputError
 from bottle_perception.recordings.frames import SECOND_NS
 from bottle_perception.recordings.opening import open_recording
+from bottle_perception.recordings.video import Video
 from bottle_perception.runs.tables import CORNERS, read_table
 
 
@@ -50,4 +51,9 @@ def write_video(folder: Path, summary: dict[str, Any], stop: threading.Event) ->
                 raise InputError(f"{folder}: OpenCV cannot write an MP4 there. Check the disk, and OpenCV's FFmpeg.")
         video.write(cv2.resize(cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), size))
     video.release()
+    try:
+        Video(draft)  # The writer is silent about a full disk, which leaves the file without its index.
+    except InputError as error:
+        draft.unlink(missing_ok=True)
+        raise InputError(f"{folder}: the video could not be written whole. Check the disk's free space.") from error
     return draft.rename(folder / "annotated.mp4")

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from bottle_perception.datasets.images import read_square
-from bottle_perception.errors import InputError
+from bottle_perception.errors import InputError, not_installed
 from bottle_perception.machine import has_bf16
 from bottle_perception.parallel import in_batches
 from bottle_perception.similarity.cache import Cache
@@ -47,9 +47,7 @@ def _model() -> Callable[[np.ndarray], np.ndarray]:
         import torch
         import transformers
     except ModuleNotFoundError as error:
-        raise InputError(
-            f'{error.name} is not installed. In the checkout, run: pip install ".[train]". {WITHOUT}'
-        ) from error
+        raise InputError(f"{not_installed(error)}\n{WITHOUT}") from error
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     source = os.environ.get("BOTTLE_PERCEPTION_EMBEDDER") or MODEL

@@ -17,23 +17,16 @@ from bottle_perception.detection.detector import Detector
 from bottle_perception.detection.model import Shape
 from bottle_perception.detection.parity import CONFIDENCE, TOLERANCES
 from bottle_perception.errors import InputError
-from bottle_perception.files import output_folder, sha256, write_json
+from bottle_perception.files import sha256, write_json
+from bottle_perception.outputs import output_folder
 from bottle_perception.training import precision
 from bottle_perception.training.checkpoints import Checkpoint, open_detector
+from bottle_perception.training.formats import FORMATS
 from bottle_perception.training.framework import load_model
 from bottle_perception.training.record import NAME
 from bottle_perception.training.trial import Trial
 
 FORMAT_VERSION = 1
-# Each format's precision, and the end of its file's name.
-FORMATS = {
-    "onnx": ("fp32", ".onnx"),
-    "fp16": ("fp16", "-fp16.onnx"),
-    "int8": ("int8", "-int8.onnx"),
-    "torchscript": ("fp32", ".torchscript"),
-    "tensorrt": ("fp16", "-fp16.engine"),
-    "tensorrt-int8": ("int8", "-int8.engine"),
-}
 OPSET = 17  # Old enough for the runtimes of JetPack 6.
 CAMERA = (720, 1280)
 
@@ -71,15 +64,15 @@ def export(
                 rows.append(_make(kind, source, canvas if fixed else None, trial, Path(name)))
         except UnavailableError as error:
             raise InputError(f"{model}: {error}.") from error
-        folder = output_folder(out, "export")
-        for row in rows:
-            if not row["missed"]:
-                shutil.copyfile(row["file"], draft := folder / ".draft")
-                draft.replace(folder / (model.stem + FORMATS[row["format"]][1]))
-            row["file"] = model.stem + FORMATS[row["format"]][1]
-    origin = {"model": str(model.absolute()), "sha256": sha256(model), "data": data and str(data.absolute())}
-    summary = {"format_version": FORMAT_VERSION, **origin, "exports": rows}
-    write_json(folder / "export.json", summary)
+        origin = {"model": str(model.absolute()), "sha256": sha256(model), "data": data and str(data.absolute())}
+        summary = {"format_version": FORMAT_VERSION, **origin, "exports": rows}
+        with output_folder(out, "export") as folder:
+            for row in rows:
+                made, row["file"] = row["file"], model.stem + FORMATS[row["format"]][1]
+                if not row["missed"]:
+                    shutil.copyfile(made, draft := folder / ".draft")
+                    draft.replace(folder / row["file"])
+            write_json(folder / "export.json", summary)
     return Exported(folder, summary)
 
 

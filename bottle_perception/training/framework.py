@@ -7,7 +7,7 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from bottle_perception.errors import InputError
+from bottle_perception.errors import InputError, not_installed
 from bottle_perception.files import cache_folder
 from bottle_perception.machine import usable_cores
 
@@ -27,7 +27,7 @@ def import_ultralytics() -> Any:
         import ultralytics
         import ultralytics.data.utils
     except ModuleNotFoundError as error:
-        raise InputError(f'{error.name} is not installed. In the checkout, run: pip install ".[train]"') from error
+        raise InputError(not_installed(error)) from error
     # It would download a font, for plots that are switched off.
     ultralytics.data.utils.check_font = lambda *_: None
     return ultralytics

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import Counter
 from collections.abc import Collection, Iterable
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from bottle_perception.curation.auditing.audit import audit
 from bottle_perception.datasets.dataset import NO_BOXES, Dataset
 from bottle_perception.datasets.findings import KINDS, LEAKS, Finding
-from bottle_perception.errors import CheckError, InputError
+from bottle_perception.errors import CheckError, InputError, command
 
 REMEDIES = {"errors": "fix", "leaks": "split"}
 
@@ -30,7 +29,7 @@ def admit(dataset: Dataset, allow: Collection[str] = ()) -> tuple[Dataset, dict[
             kinds = ", ".join(f"{count} {kind}" for kind, count in counts[name].items())
             raise CheckError(
                 f"{dataset.root}: has {name} ({kinds}). The first is {found[name][0].message} "
-                f"Run: bottle-perception {verb} {shlex.quote(str(dataset.root))}"
+                f"Run: {command(verb, dataset.root)}"
             )
     return _sound_part(dataset, findings), {"allowed": sorted(allow), **counts}
 

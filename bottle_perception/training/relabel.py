@@ -34,20 +34,21 @@ def relabel(
     for_trainer(_for_training(source))
     recipe(model, settings)
     starting_weights(model)
-    folder, current = output_beside([source], out, "relabel"), source
-    for number in range(1, ROUNDS + 1):
-        # No score is reported, so a leak does no harm, and images without labels are what this is for.
-        best = train(_for_training(current), folder / f"round{number}", model, settings, ("errors", "leaks"))
-        found = zip(source.samples, detect_all(open_detector(best, confidence), source.samples), strict=True)
-        current = source.having(
-            sample._replace(labels=boxes.above(confidence), lines=(), areas=None, model_labelled=True)
-            for sample, (boxes, _) in found
-        )
-        if not any(sample.labels for sample in current.samples if sample.split != "test"):
-            raise InputError(
-                f"{best}: finds nothing at a confidence of {confidence}. Train for longer, or lower --conf."
+    current = source
+    with output_beside([source], out, "relabel") as folder:
+        for number in range(1, ROUNDS + 1):
+            # No score is reported, so a leak does no harm, and images without labels are what this is for.
+            best = train(_for_training(current), folder / f"round{number}", model, settings, ("errors", "leaks"))
+            found = zip(source.samples, detect_all(open_detector(best, confidence), source.samples), strict=True)
+            current = source.having(
+                sample._replace(labels=boxes.above(confidence), lines=(), areas=None, model_labelled=True)
+                for sample, (boxes, _) in found
             )
-    write_handover(current, write_yolo(current, folder), folder)
+            if not any(sample.labels for sample in current.samples if sample.split != "test"):
+                raise InputError(
+                    f"{best}: finds nothing at a confidence of {confidence}. Train for longer, or lower --conf."
+                )
+        write_handover(current, write_yolo(current, folder), folder)
     return folder, current
 
 

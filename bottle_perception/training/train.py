@@ -11,8 +11,9 @@ from bottle_perception.datasets.dataset import Dataset
 from bottle_perception.datasets.formats import output_beside, read_dataset
 from bottle_perception.datasets.yolo.writer import write_yolo
 from bottle_perception.errors import InputError
-from bottle_perception.files import claimed, sha256
+from bottle_perception.files import sha256
 from bottle_perception.machine import hardware, versions
+from bottle_perception.outputs import claimed
 from bottle_perception.training.framework import TORCHVISION, import_ultralytics, load_model
 from bottle_perception.training.gate import admit
 from bottle_perception.training.record import NAME, data_digest, read_record, update_record
@@ -36,18 +37,20 @@ def train(
     sound, findings = admit(source, allow)
     data, arguments = for_trainer(sound), recipe(model, settings)
     weights = starting_weights(model)
-    folder = output_beside([source], out, "train").resolve()
-    write_yolo(data, folder / "data")
-    update_record(
-        folder,
-        dataset=str(source.root),
-        data_sha256=data_digest(data),
-        audit=findings,
-        model=str(Path(model).absolute()) if Path(model).exists() else model,
-        start_sha256=weights and sha256(weights),
-        settings=arguments,
-        versions=versions("bottle_perception", "ultralytics", "ultralytics-opencv-headless", "torch", "torchvision"),
-    )
+    with output_beside([source], out, "train") as folder:
+        write_yolo(data, folder / "data")
+        update_record(
+            folder,
+            dataset=str(source.root),
+            data_sha256=data_digest(data),
+            audit=findings,
+            model=str(Path(model).absolute()) if Path(model).exists() else model,
+            start_sha256=weights and sha256(weights),
+            settings=arguments,
+            versions=versions(
+                "bottle_perception", "ultralytics", "ultralytics-opencv-headless", "torch", "torchvision"
+            ),
+        )
     return resume(folder)
 
 

@@ -64,7 +64,7 @@ def test_bad_data_is_refused_unless_allowed_and_recorded(fault, verb, dataset, t
         shutil.copy(dataset / "train/images/a.jpg", dataset / "test/images/t.jpg")
     command = ("train", dataset, "--model", "yolo11n.yaml", "--imgsz", 64, "--epochs", 1, "--out", tmp_path / "run")
     status, text = run(*command)
-    assert (status, f"bottle-perception {verb} " in text, (tmp_path / "run").exists()) == (1, True, False)
+    assert (status, command(verb) in text, (tmp_path / "run").exists()) == (1, True, False)
     assert f"The data has {fault}" in done(*command, "--allow", fault)
     assert sum(read_record(tmp_path / "run")["audit"][fault].values()) == 1
     assert (tmp_path / "run/data/train/images/a.jpg").exists() == (fault == "leaks")

@@ -32,7 +32,6 @@ def diff(old: Path, new: Path, out: Path | None = None, votes: Path | None = Non
         raise InputError(
             f"{absent[0]}: does not exist, so no dataset can be written. Put the images beside the labels."
         )
-    folder = output_beside(versions, out, "diff")
     (was, _), (now, _), names = difference.old.boxes(), difference.new.boxes(), difference.old.names
     changes = [
         {
@@ -51,10 +50,11 @@ def diff(old: Path, new: Path, out: Path | None = None, votes: Path | None = Non
     ]
     facts = {"old": str(old), "new": str(new), "accepted": None if accepted is None else len(accepted)}
     summary = {"format_version": FORMAT_VERSION, **facts, **difference.statistics(), "changes": changes}
-    sheets = write_sheets(difference, folder)
-    if result:
-        write_yolo(result, folder / "dataset")
-    else:
-        write_ballot(difference, folder)
-    write_json(folder / "diff.json", summary)
+    with output_beside(versions, out, "diff") as folder:
+        sheets = write_sheets(difference, folder)
+        if result:
+            write_yolo(result, folder / "dataset")
+        else:
+            write_ballot(difference, folder)
+        write_json(folder / "diff.json", summary)
     return Diffed(folder, summary, sheets)

@@ -95,9 +95,6 @@ def split(source: Dataset, out: Path | None = None, request: Request | None = No
             "Add images from another place, or ask for fewer splits."
         )
 
-    folder = output_beside([source], out, "split")
-    result = _write(folder, everything, labelled, plan, names)
-
     # With folds, the first one is checked against the others.
     def held_out(side: np.ndarray) -> np.ndarray:
         return np.select([side < 0, side == 0, side < request.folds], [-1, 1, 0], 1) if request.folds else side
@@ -113,12 +110,14 @@ def split(source: Dataset, out: Path | None = None, request: Request | None = No
         "dropped_at_cuts": int((plan.side == DROPPED).sum()),
         "groups": len(np.unique(plan.group[plan.side != DROPPED])),
         "classes": dataset.names,
-        "splits": [{**row, "wanted": shares[row["split"]]} for row in split_table(result)],
         "checks": {name: _checks(images, pairs) for name, pairs in (("this", closest), ("random", control))},
         **more,
     }
-    write_json(folder / "split.json", summary)
-    _write_configs(folder, names, dataset.names)
+    with output_beside([source], out, "split") as folder:
+        result = _write(folder, everything, labelled, plan, names)
+        summary["splits"] = [{**row, "wanted": shares[row["split"]]} for row in split_table(result)]
+        write_json(folder / "split.json", summary)
+        _write_configs(folder, names, dataset.names)
     return Split(folder, dataset, closest, summary)
 
 
@@ -150,7 +149,6 @@ def _write(folder: Path, everything: Dataset, labelled: np.ndarray, plan: Plan, 
 
 
 def _write_configs(folder: Path, splits: list[str], classes: list[str]) -> None:
-    """`data.yaml` comes last, so that a run that was stopped does not look like a dataset."""
     places: dict[str, Any] = {split: f"{split}/images" for split in splits}
     folds = [split for split in splits if split.startswith("fold")]
     for fold in reversed(folds):

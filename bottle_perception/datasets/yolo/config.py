@@ -8,30 +8,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from bottle_perception.datasets.dataset import is_role, numbers_as_names, split_named
+from bottle_perception.datasets.dataset import MAX_CLASSES, is_role, numbers_as_names, split_named
 from bottle_perception.datasets.findings import Finding
 from bottle_perception.datasets.locating import locate
-from bottle_perception.datasets.yolo.labels import MAX_CLASSES
 from bottle_perception.errors import InputError
-from bottle_perception.files import read_text, visible_files
+from bottle_perception.files import read_text, read_yaml, visible_files
 
 SUFFIXES = (".yaml", ".yml")
 NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
-MAX_CONFIG_CHARACTERS = 4 << 20
 
 
 class Config:
     def __init__(self, file: Path) -> None:
-        self.file, self.findings, self._text = file, list[Finding](), read_text(file)
-        try:
-            if len(self._text) > MAX_CONFIG_CHARACTERS:
-                raise InputError(f"{file}: is over the limit of 4 MB for a data.yaml. List images in a text file.")
-            # The base loader keeps every value as text, so that a class named `no` is not False.
-            self._written = yaml.load(self._text, yaml.BaseLoader)
-        except (yaml.YAMLError, RecursionError) as error:
-            raise InputError(f"{file}: is not valid YAML ({' '.join(str(error).split())}). Correct it.") from error
+        self.file, self.findings, self._written = file, list[Finding](), read_yaml(file, as_text=True)
+        self._text = read_text(file)
         if not isinstance(self._written, dict):
             raise InputError(f"{file}: is not a data.yaml. It must list `train`, `val` and `names`.")
         entries = self._written.items()

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from bottle_perception.boxes import Boxes, to_centred
+from bottle_perception.datasets.dataset import MAX_CLASSES
 from bottle_perception.datasets.findings import Finding
 from bottle_perception.errors import InputError
 from bottle_perception.files import read_text
 
 SLACK = 0.01  # Labelling tools round a little past the edge, and Ultralytics allows this much.
-MAX_CLASSES = 65_536
+MAX_LABEL_BYTES = 16 << 20
 ROW_FORM = "Write each row as five numbers: class x y width height."
 
 
@@ -33,7 +34,7 @@ class _RowError(Exception):
 def parse_labels(path: Path, class_count: int = MAX_CLASSES) -> LabelFile:
     faults: dict[str, tuple[int | None, str]] = {}
     try:
-        text = read_text(path, keep_bom=True)
+        text = read_text(path, MAX_LABEL_BYTES, keep_bom=True)
     except InputError as error:
         text, faults["unreadable_label"] = "", (None, str(error).removeprefix(f"{path}: "))
     if text.startswith("\ufeff"):

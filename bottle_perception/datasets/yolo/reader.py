@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from bottle_perception.datasets.dataset import Dataset, Sample, numbers_as_names, origin, split_named
+from bottle_perception.datasets.dataset import MAX_CLASSES, Dataset, Sample, numbers_as_names, origin, split_named
 from bottle_perception.datasets.findings import Finding
 from bottle_perception.datasets.locating import locate
 from bottle_perception.datasets.yolo.config import NAME_LISTS, Config, nearest_names
-from bottle_perception.datasets.yolo.labels import MAX_CLASSES, parse_labels
+from bottle_perception.datasets.yolo.labels import parse_labels
 from bottle_perception.files import IMAGE_SUFFIXES, read_text, suffix_of, walk
 
 Listed = tuple[str | None, Path, str]  # An image's split, folder and name.

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from bottle_perception.errors import InputError
-from bottle_perception.files import claimed, output_folder, write_json
+from bottle_perception.files import write_json
 from bottle_perception.machine import accelerator, hardware
+from bottle_perception.outputs import claimed, output_folder
 from bottle_perception.training.checkpoints import Checkpoint
 from bottle_perception.training.export import CAMERA, export
 from bottle_perception.training.latency import demo_frame, latency
@@ -39,8 +40,10 @@ def benchmark(
             raise InputError(f"{path}: does not exist. Check the study's paths.")
     if resume and not (resume / REQUEST).exists():
         raise InputError(f"{resume}: holds no study to resume. Start one with --out.")
-    folder = (resume or output_folder(out, "benchmark")).resolve()
-    with claimed(folder):
+    if not resume:
+        with output_folder(out, "benchmark") as resume:
+            (resume / REQUEST).touch()
+    with claimed(folder := resume.resolve()):
         write_json(folder / REQUEST, study.model_dump(mode="json"))
         datasets = prepare_datasets(study, folder / "data")
         runs, scorer = list(plan(study, datasets, folder / "runs")), Scorer()

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from bottle_perception.errors import InputError
-from bottle_perception.files import claimed, read_json, write_json, write_whole
+from bottle_perception.files import read_json, write_json, write_whole
+from bottle_perception.outputs import claimed
 
 SPEC, DONE, LOG = "job.json", "cost.json", "log.txt"
 

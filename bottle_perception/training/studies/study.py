@@ -6,13 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import yaml
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
 
 from bottle_perception.errors import InputError
-from bottle_perception.files import read_text, shipped
-
-MOST_BYTES = 1 << 20
+from bottle_perception.files import read_yaml, shipped
 
 
 def _beside_study(path: Path, info: ValidationInfo) -> Path:
@@ -90,15 +87,11 @@ def read_study(
     """`data` holds `PATH` or `NAME=PATH`. `models` replace the file's, and `settings` lie over its recipes."""
     if not file.exists() and file.name == file.stem:
         file = shipped("config", f"study_{file.name}.yaml")
-    if len(text := read_text(file)) > MOST_BYTES:
-        raise InputError(f"{file}: is over the limit of 1 MB for a study. Give a study file.")
+    content = read_yaml(file)
+    if models and isinstance(content, dict):
+        content["models"] = [str(Path(model).absolute()) if Path(model).exists() else model for model in models]
     try:
-        content = yaml.safe_load(text)
-        if models and isinstance(content, dict):
-            content["models"] = [str(Path(model).absolute()) if Path(model).exists() else model for model in models]
         study = Study.model_validate(content, context=file.absolute().parent)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise InputError(f"{file}: is not valid YAML ({' '.join(str(error).split())}). Correct it.") from error
     except ValidationError as error:
         fault = error.errors(include_input=False)[0]
         where = ".".join(map(str, fault["loc"])) or "the file"

@@ -1,0 +1,68 @@
+"""The folder of a verb's results: one run writes there, nothing is overwritten, and half a result shows as such."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bottle_perception.errors import InputError
+
+UNFINISHED = "UNFINISHED.txt"  # It stays empty, so that a full disk cannot cut it short.
+
+
+def folder_name(wanted: str | Path | None, verb: str) -> Path:
+    return Path(wanted or f"runs/{verb}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}").expanduser()
+
+
+@contextmanager
+def output_folder(wanted: str | Path | None, verb: str) -> Iterator[Path]:
+    """`wanted`, which must be new or empty, or a new folder in `runs/`. It is marked until the block ends well."""
+    refuse_used(folder := folder_name(wanted, verb))
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / UNFINISHED).touch(exist_ok=False)
+    except OSError as error:
+        refuse_used(folder)
+        raise InputError(f"{folder}: cannot be made ({error.strerror}). Choose another output folder.") from error
+    if os.listdir(folder) != [UNFINISHED]:  # Another run came and went meanwhile.
+        (folder / UNFINISHED).unlink()
+        refuse_used(folder)
+    try:
+        yield folder
+    except BaseException:
+        if os.listdir(folder) == [UNFINISHED]:
+            (folder / UNFINISHED).unlink()
+        raise
+    (folder / UNFINISHED).unlink()
+
+
+def refuse_used(folder: Path | None) -> None:
+    """Some verbs make their folder late, so the command line asks this before any work."""
+    if folder and folder.is_file():
+        raise InputError(f"{folder}: is a file, and results go into a folder. Choose another output folder.")
+    if folder and folder.is_dir() and any(folder.iterdir()):
+        raise InputError(f"{folder}: is not empty, and results are never overwritten. Choose another output folder.")
+
+
+def refuse_unfinished(path: Path) -> None:
+    """For an input that a verb may have written, or a part of one, such as its `train/images`."""
+    for folder in [path, *path.absolute().parents][:3]:
+        if (folder / UNFINISHED).is_file():
+            raise InputError(f"{folder}: the run that writes it has not finished. Wait for it, or run it again.")
+        if (folder / "data.yaml").is_file():  # That comes last, so this part is whole.
+            return
+
+
+@contextmanager
+def claimed(folder: Path, wait: bool = False) -> Iterator[None]:
+    """Be the only process that works in a folder. A kill ends the claim."""
+    with (folder / ".lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BlockingIOError as error:
+            raise InputError(f"{folder}: another run is working there. Wait for it, or stop it.") from error
+        yield
