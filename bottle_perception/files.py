@@ -117,6 +117,9 @@ def read_csv(path: Path, required: Sequence[str]) -> Iterator[tuple[int, dict[st
             rows = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
             header = [name.strip().lower() for name in next(rows)]
             if set(required) <= set(header):
+                if twice := [name for name in required if header.count(name) > 1]:
+                    raise InputError(f"{path}: has several columns called {twice[0]}. Keep one.")
+                header = [f"{name} {n}" if header.index(name) < n else name for n, name in enumerate(header)]
                 for row in rows:
                     if any(cells := [_from_cell(cell.strip()) for cell in row]):
                         yield start + rows.line_num, dict(zip(header, cells + [""] * len(header), strict=False))

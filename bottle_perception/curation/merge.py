@@ -12,6 +12,7 @@ import numpy as np
 from bottle_perception.curation.copies import compare_labels
 from bottle_perception.datasets.dataset import SPLITS, Dataset, Sample
 from bottle_perception.datasets.formats import WRITERS, output_beside
+from bottle_perception.datasets.locating import plain_stem
 from bottle_perception.datasets.shapes import class_number
 from bottle_perception.errors import InputError
 from bottle_perception.files import write_csv, write_json
@@ -122,9 +123,9 @@ def _kept_apart(sources: list[Dataset], titles: list[str]) -> list[list[Sample]]
     parts, taken = [], set[str]()
     for source, title in zip(sources, titles, strict=True):
         samples = sorted((s for s in source.samples if s.labels is not None), key=lambda s: SPLITS.index(s.split))
-        if taken & {sample.name.casefold() for sample in samples}:
+        if taken & {plain_stem(sample.name) for sample in samples}:
             samples = [sample._replace(prefix=f"{title}_{sample.prefix}") for sample in samples]
-        taken |= {sample.name.casefold() for sample in samples}
+        taken |= {plain_stem(sample.name) for sample in samples}
         parts.append(samples)
     return parts
 

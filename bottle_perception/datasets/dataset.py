@@ -21,6 +21,9 @@ _SPLIT_NAME = re.compile(
     r"(?:(?:instances|annotations|obj)_)?(train(?:ing)?|val(?:id|idation)?|test(?:ing)?)(?:_data|_?\d+)?", re.IGNORECASE
 )
 _ROLE_NAME = re.compile(r"images?|imgs?|jpegimages|data|default|fold\d+", re.IGNORECASE)
+_NUMBERED_RUN = re.compile(
+    r"(?!fold)[a-z_]+\d{1,3}", re.IGNORECASE
+)  # `test2` is a recording too, and `val2017` is not.
 
 
 class Sample(NamedTuple):
@@ -113,5 +116,6 @@ def is_role(name: str) -> bool:
 def origin(folder: Path, root: Path) -> tuple[str, str]:
     """The split and the name prefix that a folder gives its images."""
     parts = folder.parts[len(root.parts) :] if folder.is_relative_to(root) else folder.parts[-2:]
-    prefix = "".join(f"{part}_" for part in parts if not is_role(part) and part.strip("./"))
+    named = (part for part in parts if part.strip("./") and (not is_role(part) or _NUMBERED_RUN.fullmatch(part)))
+    prefix = "".join(f"{part}_" for part in named)
     return split_named(*parts, root.name) or "train", prefix

@@ -9,6 +9,7 @@ from pathlib import Path
 from bottle_perception.datasets.coco.reader import is_coco, read_coco
 from bottle_perception.datasets.coco.writer import write_coco
 from bottle_perception.datasets.dataset import MAX_CLASSES, Dataset
+from bottle_perception.datasets.fitting import labelled_twice, misfits
 from bottle_perception.datasets.label_studio import is_label_studio, read_label_studio
 from bottle_perception.datasets.prelabels import MARKER, flagged
 from bottle_perception.datasets.voc import read_voc
@@ -35,13 +36,14 @@ def read_dataset(path: str | Path) -> Dataset:
         raise InputError(f"{path}: leads to no images. {KINDS}")
     if len(dataset.names) > MAX_CLASSES:
         raise InputError(f"{path}: has {len(dataset.names)} classes, over the limit of {MAX_CLASSES}. Check its names.")
+    dataset.findings.extend(labelled_twice(dataset))
     return flagged(dataset)
 
 
 def read_sound(path: str | Path) -> Dataset:
     """As `read_dataset`, but labels that cannot be trusted are an `InputError`."""
     dataset = read_dataset(path)
-    if faults := [finding for finding in dataset.findings if finding.spoils_labels]:
+    if faults := [finding for finding in (*dataset.findings, *misfits(dataset)) if finding.spoils_labels]:
         more = f" There are {len(faults) - 1} more such faults." if len(faults) > 1 else ""
         raise InputError(f"{faults[0].message}{more} Correct that, or run: {command('fix', path)}")
     return dataset
@@ -71,20 +73,27 @@ def _read_folder(folder: Path) -> Dataset:
         return _read_file(file)
     files = visible_files(folder, (".json", ".xml", *config.SUFFIXES))
     jsons, xmls = ([file for file in files if file.suffix.lower() == suffix] for suffix in (".json", ".xml"))
-    if len(jsons) <= MOST_JSON_FILES and (dataset := _read_json(folder, jsons)):
-        return dataset
+    listed = _read_json(folder, jsons) if len(jsons) <= MOST_JSON_FILES else None
+    if listed and (_labelled(listed) or not listed.submitted):
+        return listed
     if len(xmls) == 1 and xmls[0].name == "annotations.xml":
         raise InputError(f"{xmls[0]}: is in CVAT's own format. Export the task as YOLO, COCO or Pascal VOC.")
     plain = read_yolo(folder)
     # Some tools save both kinds of label, and then the kind that covers more images counts.
-    if len(xmls) > sum(sample.labels is not None for sample in plain.samples):
+    if len(xmls) > _labelled(plain):
         return read_voc(folder, xmls)
+    if listed and not _labelled(plain):  # Tasks that nobody submitted give way to another tool's labels.
+        return listed
     if inner := [file for file in files if file.name.lower() == "data.yaml"]:
         if len(inner) > 1:
             raise InputError(f"{folder}: holds several datasets. Give one of them, such as {inner[0].parent}.")
         if all(sample.image.is_relative_to(inner[0].parent) for sample in plain.samples):
             return _read_file(inner[0])
     return plain
+
+
+def _labelled(dataset: Dataset) -> int:
+    return sum(sample.labels is not None for sample in dataset.samples)
 
 
 def _read_json(root: Path, files: list[Path]) -> Dataset | None:

@@ -15,6 +15,7 @@ from bottle_perception.errors import InputError
 from bottle_perception.files import IMAGE_SUFFIXES, suffix_of
 
 SHAPES = ("rectanglelabels", "polygonlabels")
+OTHER_SHAPES = ("brushlabels", "ellipselabels", "bitmasklabels", "vectorlabels")
 
 
 def is_label_studio(content: Any) -> bool:
@@ -67,6 +68,8 @@ def _labelled(sample: Sample, results: list[Any], names: list[str]) -> Sample:
             rows.append((class_number(names, named[0]), around(value.get("points") or _rectangle(value, size))))
         elif result.get("type") in SHAPES:
             raise ValueError("a box has no class")
+        elif result.get("type") in OTHER_SHAPES:
+            raise ValueError(f"it has {result['type']}, and only rectangles and polygons are read")
     return sample._replace(labels=in_shares(rows, 100, 100), size=size)
 
 

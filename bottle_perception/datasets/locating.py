@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import os
 import re
 from collections import defaultdict
@@ -12,7 +13,8 @@ from pathlib import Path, PureWindowsPath
 from bottle_perception.datasets.dataset import split_named
 from bottle_perception.files import image_files
 
-UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts it before a file's name.
+# Label Studio puts it before a file's name, and a copy has its folders before that. A date is none.
+UPLOAD_MARK = re.compile(r"(^|(?<=_)(?![0-9]{8}))(?!20[0-9]{2}[01][0-9][0-3][0-9])[0-9a-f]{8}(-|__)")
 ROBOFLOW_TAIL = re.compile(r"(_(jpe?g|png|bmp|webp|tiff?))*\.rf\.\w+$", re.IGNORECASE)
 
 
@@ -46,9 +48,10 @@ class ImageIndex:
             return beside
         guesses = self.by_name.get(name) or self.by_name.get(UPLOAD_MARK.sub("", name), [])
         if len(guesses) > 1:
-            fits = [(_shared_tail(guess, parts), self._split_of(guess) == split) for guess in guesses]
+            fits = [(_shared_folders(guess, parts), self._split_of(guess) == split) for guess in guesses]
             guesses = [guess for guess, fit in zip(guesses, fits, strict=True) if fit == max(fits)]
-        return guesses[0] if len(guesses) == 1 else Path(os.path.normpath(beside))
+        alike = guesses and all(filecmp.cmp(guesses[0], other, shallow=False) for other in guesses[1:])
+        return guesses[0] if alike else Path(os.path.normpath(beside))
 
     @cached_property
     def by_name(self) -> dict[str, list[Path]]:
@@ -63,5 +66,5 @@ class ImageIndex:
         return split_named(*image.relative_to(self._root).parts[:-1])
 
 
-def _shared_tail(path: Path, parts: list[str]) -> int:
-    return sum(takewhile(bool, map(str.__eq__, path.parts[::-1], parts[::-1])))
+def _shared_folders(path: Path, parts: list[str]) -> int:
+    return sum(takewhile(bool, map(str.__eq__, path.parts[-2::-1], parts[-2::-1])))

@@ -67,7 +67,7 @@ def count_unreviewed(samples: Sequence[Sample], source: object) -> int:
     with_boxes = [sample.model_labelled for sample in samples if sample.labels]
     if with_boxes and all(with_boxes):
         raise InputError(
-            f"{source}: holds only a model's pre-labels, none of them changed. Have a person review them, and give "
+            f"{source}: holds only a model's pre-labels, none of them moved. Have a person review them, and give "
             f"the export. If one did, and they were all right, delete the {MARKER} beside or above them."
         )
     return sum(with_boxes)

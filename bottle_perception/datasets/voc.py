@@ -19,10 +19,13 @@ def read_voc(root: Path, files: list[Path]) -> Dataset:
     for file in files:
         # By the file's own name: the name inside it is often stale.
         beside = [image for image in index.by_name.get(file.stem.casefold(), []) if image.parent == file.parent]
-        image = beside[0] if beside else index.find(file.stem, file.parent, origin(file.parent, root)[0])
+        image = (
+            beside[0] if beside else index.find(str(file.with_suffix("")), file.parent, origin(file.parent, root)[0])
+        )
         split, prefix = origin(image.parent, root)
         image = image if image.is_file() else file.with_suffix(".jpg")
-        dataset.add(*_labelled(Sample(image, splits.get(file.stem, split), None, prefix, file), file, dataset.names))
+        split = splits.get(f"{file.parent.name}/{file.stem}") or splits.get(file.stem, split)
+        dataset.add(*_labelled(Sample(image, split, None, prefix, file), file, dataset.names))
     labelled = {sample.image for sample in dataset.samples}
     for image in image_files(root):
         if image not in labelled and not image.parent.name.startswith("Segmentation"):

@@ -50,8 +50,9 @@ def evaluate_model(request: Request) -> Evaluation:
     if not (0 <= request.confidence <= 1 and 0 < request.recall <= 1):
         raise InputError("--conf and --recall are shares, from 0 to 1.")
     renames = {old.strip().casefold(): new.strip() for old, new in request.renames.items()}
-    dataset, confidence = _read_truth(request.truth, renames), request.confidence
-    split, main, validation = _load(request, dataset, renames)
+    written, confidence = read_sound(request.truth), request.confidence
+    dataset = _renamed(written, renames)
+    split, main, validation = _load(request, written, renames)
     judged, names = main.judged, dataset.names
     unreviewed = count_unreviewed(main.dataset.samples, request.truth)
     draws, unit = (
@@ -59,7 +60,7 @@ def evaluate_model(request: Request) -> Evaluation:
     )
     chosen = thresholds.choose_thresholds((validation or main).judged, request.recall)
     tuned = chosen["best_f1"] if validation else None
-    others = {path.stem if path.is_file() else path.name: _other(path, by, renames) for path, by in request.others}
+    others = {_title(path, request.others): _other(path, by, renames) for path, by in request.others}
     parts = [
         (split, main),
         *([("val", validation)] if validation and split != "val" else []),
@@ -98,7 +99,7 @@ def evaluate_model(request: Request) -> Evaluation:
         sets = {"training": training, **{name: part.dataset.samples for name, part in [(split, main), *others.items()]}}
         result["shift"] = {"embeddings": request.embeddings, "points": slices.shift_points(sets, request.embeddings)}
     if request.against:
-        rival = _load(replace(request, source=request.against, split=split), dataset, renames, validate=False)[1]
+        rival = _load(replace(request, source=request.against, split=split), written, renames, validate=False)[1]
         if rival.scored != main.scored:
             raise InputError(f"{request.truth}: the two models know different classes of it. Drop some with --map OLD=")
         gap = metrics.difference(judged, rival.judged, confidence, draws)
@@ -110,14 +111,12 @@ def evaluate_model(request: Request) -> Evaluation:
     return Evaluation(main, wrong, result)
 
 
-def _read_truth(path: Path, renames: Mapping[str, str]) -> Dataset:
-    dataset = read_sound(path)
+def _renamed(dataset: Dataset, renames: Mapping[str, str]) -> Dataset:
     if not renames.keys() & {name.casefold() for name in dataset.names}:
         return dataset
     names: list[str] = []
     wanted = {old: renames.get(old.casefold(), old) for old in dataset.names}
-    renamed = dataset.renamed({old: names[class_number(names, new)] for old, new in wanted.items() if new})
-    return replace(renamed, category_ids=dataset.category_ids if len(names) == len(dataset.names) else [])
+    return dataset.renamed({old: names[class_number(names, new)] for old, new in wanted.items() if new})
 
 
 def _rows(dataset: Dataset, split: str) -> list[int]:
@@ -126,11 +125,13 @@ def _rows(dataset: Dataset, split: str) -> list[int]:
 
 
 def _load(
-    request: Request, dataset: Dataset, renames: Mapping[str, str], validate: bool = True
+    request: Request, written: Dataset, renames: Mapping[str, str], validate: bool = True
 ) -> tuple[str, Subset, Subset | None]:
     """The split that is scored, and validation if there is some."""
+    dataset = _renamed(written, renames)
     present = [split for split in reversed(SPLITS) if _rows(dataset, split)]
-    found = candidates(request.source, dataset, [], renames)
+    # A file's bare ids count through the classes as they were written.
+    found = candidates(request.source, written if isinstance(request.source, Path) else dataset, [], renames)
     # A file may cover only some splits, and the others are not its misses.
     covered = [split for split in present if any(found.boxes[row] for row in _rows(dataset, split))] or present
     split = request.split or next((split for split in covered if len(present) > 1 or split == "val"), "all")
@@ -138,6 +139,8 @@ def _load(
         raise InputError(
             f"{request.truth}: has no labelled image in `{split}`. Pre-labels are no labels until submitted."
         )
+    if split != "all" and split not in covered:
+        raise InputError(f"{request.source}: has no box on `{split}`. Choose with --split from: {', '.join(covered)}.")
     held = _rows(dataset, "val") if validate and "val" in covered and split != "all" else []
     if isinstance(request.source, Detector):
         found = candidates(request.source, dataset, sorted({*rows, *held}), renames)
@@ -151,10 +154,15 @@ def _load(
 
 
 def _other(path: Path, source: Source, renames: Mapping[str, str]) -> Subset:
-    dataset = _read_truth(path, renames)
-    subset = _load(Request(path, source, split="all"), dataset, renames)[1]
+    subset = _load(Request(path, source, split="all"), read_sound(path), renames)[1]
     count_unreviewed(subset.dataset.samples, path)
     return subset
+
+
+def _title(path: Path, others: Sequence[tuple[Path, Source]]) -> str:
+    """Its name, or its whole path where that would be mistaken for another set's."""
+    taken = [*SPLITS, "all", "training", "data", *(other.stem for other, _ in others if other != path)]
+    return str(path) if path.stem in taken or not path.stem else path.stem if path.is_file() else path.name
 
 
 def _per_image(subset: Subset) -> Draws:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -72,7 +73,7 @@ def in_truths_classes(
         raise InputError(f"{dataset.root}: has no labelled image. Pre-labels are no labels until they are submitted.")
     names = [renames.get(name.casefold(), name) for name in found.names]
     distinct = list(dict.fromkeys(name.casefold() for name in names if name))
-    if not dataset.named and len(dataset.names) == len(distinct) > 1:
+    if not dataset.named and len(dataset.names) == len(distinct) > 1 and set(distinct).isdisjoint(dataset.names):
         pairs = dict(enumerate(range(len(distinct))))
     else:
         pairs = (
@@ -81,16 +82,15 @@ def in_truths_classes(
     theirs = {distinct[number]: key for key, number in pairs.items()}
     numbers = np.array([theirs.get(name.casefold(), -1) for name in names], int)
     renumbered = (Boxes(boxes.xyxy, boxes.scores, numbers[boxes.classes]) for boxes in found.boxes)
-    return [boxes[boxes.classes >= 0] for boxes in renumbered], sorted(pairs) if found.complete else [
-        *range(len(dataset.names))
-    ]
+    scored = sorted(pairs if found.complete else range(len(dataset.names)))
+    return [boxes[boxes.classes >= 0] for boxes in renumbered], scored
 
 
 def read_results(path: Path, dataset: Dataset, renames: Mapping[str, str]) -> Predictions:
     """Boxes in pixels, for each of the dataset's images. Raises `InputError` for anything that would mis-score."""
     entries, files, categories = _entries(path)
     find = _image_finder(dataset)
-    rows, images, kinds = [], [], dict[str, int]()
+    rows, images, kinds = [], [], _listed_classes(entries, categories)
     for number, entry in enumerate(entries, 1):
         try:
             x, y, width, height = map(float, entry["bbox"])
@@ -111,8 +111,16 @@ def read_results(path: Path, dataset: Dataset, renames: Mapping[str, str]) -> Pr
     boxes = [Boxes(part[:, :4], part[:, 4], part[:, 5].astype(int)) for part in parts]
     named = categories or any("category_name" in entry for entry in entries[:1])
     names = list(kinds) if named else _names_of_ids(path, list(kinds), dataset, renames)
-    others = [name for name in categories.values() if name not in names]
-    return Predictions(boxes, [*names, *others], complete=bool(categories))
+    return Predictions(boxes, names, complete=bool(categories))
+
+
+def _listed_classes(entries: list[Any], categories: dict[Any, str]) -> dict[str, int]:
+    """Numbered in the model's own order, by which a truth without names is matched."""
+    ids: dict[str, float] = {}
+    for entry in () if categories else entries:
+        with suppress(*MALFORMED):
+            ids[str(entry["category_name"] or entry["category_id"])] = float(entry["category_id"])
+    return {name: n for n, name in enumerate(dict.fromkeys([*categories.values(), *sorted(ids, key=ids.__getitem__)]))}
 
 
 def _entries(path: Path) -> tuple[list[Any], dict[Any, str], dict[Any, str]]:
@@ -180,8 +188,8 @@ def _names_of_ids(path: Path, ids: list[str], dataset: Dataset, renames: Mapping
     tables = [dict(zip(map(str, dataset.category_ids), dataset.names, strict=False))]
     if not dataset.category_ids:
         tables = [{str(number): name for number, name in enumerate(dataset.names, start)} for start in (0, 1)]
-    if len(ids) == len(dataset.names) == 1 and unmapped:
-        return dataset.names
+    if len(ids) == len({renames.get(name.casefold(), name).casefold() for name in dataset.names}) == 1 and unmapped:
+        return dataset.names[:1]
     fitting = [table for table in tables if unmapped <= table.keys()]
     if unmapped and len(fitting) != 1:
         raise InputError(

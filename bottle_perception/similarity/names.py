@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from bottle_perception.datasets.dataset import Dataset
-from bottle_perception.datasets.locating import plain_stem
+from bottle_perception.datasets.locating import ROBOFLOW_TAIL, plain_stem
 from bottle_perception.errors import InputError
 from bottle_perception.files import read_csv
 from bottle_perception.similarity.fingerprints import likeness
 
 NUMBERED = re.compile(r"(.*?)([0-9]{1,18})([^0-9]*)")
+STAMP = re.compile(r"(?<![0-9])([0-9]{10})\.([0-9]+)")  # ROS's seconds and their fraction are one number.
+MOST_COPIES = 16  # Of one photo. More are other pictures with one name, such as `image`.
 VIDEO = re.compile(r"[_.](mp4|mov|avi|mkv|webm|bag|db3|mcap)[-_]", re.IGNORECASE)
 BELIEVED_ABOVE = 0.7  # The share of random pairs that a name's pairs must beat. Chance gives 0.5.
 
@@ -43,7 +45,7 @@ def order_by_names(names: list[str], prints: np.ndarray) -> Order:
     families: dict[tuple[str, str], int] = {}
     rows = []
     for name in names:
-        stem = plain_stem(name)
+        stem = STAMP.sub(lambda time: time[1] + time[2].ljust(6, "0")[:6], plain_stem(name))
         head, number, tail = found.groups() if (found := NUMBERED.fullmatch(stem)) else (stem, "0", "")
         rows.append((families.setdefault((head, tail), len(families)), int(number)))
     order = Order(*np.array(rows, np.int64).T)
@@ -57,6 +59,14 @@ def order_by_names(names: list[str], prints: np.ndarray) -> Order:
     totals, counts = (np.bincount(family, weights, len(families)) for weights in (beaten / len(chance), None))
     believed = (totals > BELIEVED_ABOVE * counts) | np.array([bool(VIDEO.search(head)) for head, _ in families])
     return Order(np.where(believed[order.recording], order.recording, -1), order.frame)
+
+
+def order_by_copies(names: list[str]) -> Order:
+    """Roboflow's copies of one photo, each as a group. They may be turned or cropped past any likeness."""
+    stems = [plain_stem(name) if ROBOFLOW_TAIL.search(name) else "" for name in names]
+    distinct, group, sizes = np.unique(stems, return_inverse=True, return_counts=True)
+    copies = (distinct != "") & (sizes > 1) & (sizes <= MOST_COPIES)
+    return Order(np.where(copies[group], group, -1), np.full(len(names), -1))
 
 
 def order_by_file(path: Path, dataset: Dataset) -> Order:

@@ -193,3 +193,42 @@ def test_ids_that_went_through_a_tensor(tmp_path):
         for name, content in (("plain", results), ("floating", floats))
     )
     assert plain == floating
+
+
+def two_classes(root, splits=("val",)):
+    """A dataset, and perfect results for each split, with bare ids."""
+    results = {}
+    for seed, split in enumerate(splits):
+        put(root, f"{split}/{split}_a", scene(seed), "0 .25 .25 .25 .25\n1 .75 .75 .25 .25\n")
+        boxes = [20, 15, 40, 30], [100, 75, 40, 30]
+        results[split] = [{"image_id": f"{split}_a", "category_id": n, "bbox": boxes[n], "score": 0.9} for n in (0, 1)]
+    return results
+
+
+@pytest.mark.parametrize("names", [None, ("bottle", "can")])
+def test_the_order_of_results_does_not_choose_the_classes(names, tmp_path):
+    results = two_classes(tmp_path / "truth")["val"][::-1]
+    for entry in results if names else ():
+        entry["category_name"] = names[entry["category_id"]]
+    file = saved(tmp_path / "found.json", results)
+    assert scored(tmp_path / "out", "--truth", tmp_path / "truth", "--predictions", file)["map50"] == 1
+
+
+def test_dropping_a_class_shifts_no_id(tmp_path):
+    file = saved(tmp_path / "found.json", two_classes(tmp_path / "truth")["val"])
+    options = "--truth", describe(tmp_path / "truth"), "--predictions", file, "--map", "bottle="
+    metrics = scored(tmp_path / "out", *options)
+    assert (metrics["classes"], metrics["map50"], metrics["false_positives"]) == (["can"], 1, 0)
+
+
+def test_a_rival_must_cover_the_split_and_each_other_set_gets_its_row(tmp_path):
+    results = two_classes(tmp_path / "a", ("val", "test"))
+    both, val = (
+        saved(tmp_path / "both.json", results["val"] + results["test"]),
+        saved(tmp_path / "v.json", results["val"]),
+    )
+    options = "--truth", describe(tmp_path / "a"), "--predictions", both
+    assert "v.json: has no box on `test`" in run("evaluate", *options, "--against", val, "--out", tmp_path / "no")[1]
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    others = [word for name in "ab" for word in ("--ood", tmp_path / name / "data.yaml", both)]
+    assert len(scored(tmp_path / "out", *options, *others, "--no-embeddings")["out_of_distribution"]) == 2

@@ -9,10 +9,8 @@ import numpy as np
 from bottle_perception.boxes import paired_iou
 from bottle_perception.datasets.dataset import Dataset
 from bottle_perception.datasets.findings import Finding
+from bottle_perception.datasets.fitting import EDGE_SLACK, OUTSIDE, box_faults
 
-THINNEST = 1e-5  # Of the image. Less does not survive a label file's six digits.
-EDGE_SLACK = 5e-4
-FAR_PAST_EDGE = 0.5  # Of the image. Such a box was drawn on another one.
 REPEATED_IOU = 0.999
 OVERLAPPING_IOU = 0.9
 
@@ -25,12 +23,10 @@ def check_boxes(dataset: Dataset) -> Iterator[Finding]:
         return box_finding(dataset, kind, detail, int(owners[indices[0]]), *(int(i - starts[i]) for i in indices))
 
     inside = boxes.xyxy.clip(0, 1)
-    empty = (inside[:, 2:] - inside[:, :2]).min(axis=1) < THINNEST
-    beyond = np.abs(boxes.xyxy - inside).max(axis=1)
-    outside = (beyond > FAR_PAST_EDGE + EDGE_SLACK) | (empty & (beyond > 0.01))
+    empty, beyond, outside = box_faults(boxes.xyxy)
     for index in np.flatnonzero(empty | (beyond > EDGE_SLACK)):
         if outside[index]:
-            yield finding("bad_annotation", "has a box outside its image.", index)
+            yield finding("bad_annotation", OUTSIDE, index)
         elif empty[index]:
             yield finding("empty_box", "has a box without width or height.", index)
         else:

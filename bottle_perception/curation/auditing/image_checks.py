@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from bottle_perception.datasets.dataset import Dataset
 from bottle_perception.datasets.findings import Finding
+from bottle_perception.datasets.fitting import size_mismatch
 from bottle_perception.similarity.survey import Survey
 
 SMALLEST_SIDE = 10  # Ultralytics' limit.
@@ -36,11 +36,4 @@ def check_images(dataset: Dataset, survey: Survey) -> Iterator[Finding]:
         for index in np.flatnonzero(flagged & opened).tolist():
             yield Finding(kind, dataset.samples[index].image, None, detail, index)
     for index, (sample, (width, height)) in enumerate(zip(dataset.samples, looks["size"].tolist(), strict=True)):
-        if sample.size and width and _is_turned(sample.size, width, height):
-            detail = f"is {width}x{height}, but was labelled as {sample.size[0]}x{sample.size[1]}."
-            yield Finding("size_mismatch", sample.image, None, detail, index)
-
-
-def _is_turned(stated: tuple[int, int], width: int, height: int) -> bool:
-    """Labels are kept in shares, so they outlast a resize. They do not outlast a turn or a crop."""
-    return not math.isclose(stated[0] / stated[1], width / height, rel_tol=0.02)
+        yield from size_mismatch(sample, index, width, height)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import filecmp
 import hashlib
 from collections import Counter, defaultdict
 from typing import Any, NamedTuple
@@ -121,5 +122,11 @@ def same_images(olds: list[Sample], news: list[Sample]) -> dict[int, int]:
             for row, sample in enumerate(samples):
                 if row not in taken:
                     found[key(sample)][side].append(row)
-        mates |= {ours[0]: theirs[0] for ours, theirs in found.values() if len(ours) == len(theirs) == 1}
+        single = ((ours[0], theirs[0]) for ours, theirs in found.values() if len(ours) == len(theirs) == 1)
+        mates |= {ours: theirs for ours, theirs in single if not _of_other_recordings(olds[ours], news[theirs])}
     return mates
+
+
+def _of_other_recordings(old: Sample, new: Sample) -> bool:
+    apart = old.prefix and new.prefix and old.prefix != new.prefix and old.image.exists() and new.image.exists()
+    return bool(apart) and not filecmp.cmp(old.image, new.image, shallow=False)

@@ -74,7 +74,7 @@ def read_votes(path: Path, difference: Difference) -> set[str]:
         if (key := row["change"].lower()) not in known or key in votes:
             problem = "has two rows" if key in votes else "is not among these changes"
             raise InputError(
-                f"{path}, line {line}: {key} {problem}. Give the votes for these two versions, a row each."
+                f"{path}, line {line}: the change {key!r} {problem}. Give the votes for these two versions, a row each."
             )
         cells = {name: cell.lower() for name, cell in row.items() if cell and name not in (*FACTS, "note", "notes")}
         if odd := set(cells.values()) - ANSWERS.keys():

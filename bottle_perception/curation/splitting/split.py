@@ -20,7 +20,7 @@ from bottle_perception.errors import InputError
 from bottle_perception.files import write_csv, write_json
 from bottle_perception.similarity.embeddings import embeddings
 from bottle_perception.similarity.fingerprints import NEAR
-from bottle_perception.similarity.names import Order, order_by_file, order_by_names
+from bottle_perception.similarity.names import Order, order_by_copies, order_by_file, order_by_names
 from bottle_perception.similarity.neighbours import Finder, Pairs
 from bottle_perception.similarity.survey import looks_of
 
@@ -77,7 +77,8 @@ def split(source: Dataset, out: Path | None = None, request: Request | None = No
     looks = looks_of(images)
     finder, more = Finder(looks), dict[str, Any]()
     if request.method == "sequence":
-        orders = [order_by_names([sample.name for sample in dataset.samples], looks)]
+        stems = [sample.name for sample in dataset.samples]
+        orders = [order_by_names(stems, looks), order_by_copies(stems)]
         orders += [Order(*(column[labelled] for column in given))] if given else []
 
         def embed(views: np.ndarray) -> np.ndarray:

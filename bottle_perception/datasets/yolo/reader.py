@@ -5,27 +5,38 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
+
+import numpy as np
 
 from bottle_perception.datasets.dataset import MAX_CLASSES, Dataset, Sample, numbers_as_names, origin, split_named
 from bottle_perception.datasets.findings import Finding
 from bottle_perception.datasets.locating import locate
+from bottle_perception.datasets.shapes import class_number
 from bottle_perception.datasets.yolo.config import NAME_LISTS, Config, nearest_names
 from bottle_perception.datasets.yolo.labels import parse_labels
-from bottle_perception.files import IMAGE_SUFFIXES, read_text, suffix_of, walk
+from bottle_perception.files import IMAGE_SUFFIXES, image_files, read_text, suffix_of, walk
 
+CVAT_FOLDERS = "obj_*_data"
 Listed = tuple[str | None, Path, str]  # An image's split, folder and name.
 
 
 def read_yolo(root: Path, config: Config | None = None) -> Dataset:
     """Without a `config`, or one that lists no splits, every image below `root` counts."""
-    places: list[tuple[str | None, Path]] = [*(config.places() if config else [])] or [(None, root)]
+    places: list[tuple[str | None, Path]] = [*(config.places() if config else [])]
+    # CVAT's export may bring its own copy of the images, beside their labels.
+    places = places or [(None, part) for part in sorted(root.glob(CVAT_FOLDERS)) if image_files(part)] or [(None, root)]
     images = [image for split, place in places for image in _images(split, place, root)]
     finder = LabelFinder()
     files = [finder.find(folder, name) for _, folder, name in images]
     beside = (folder for folder in finder.folders if os.path.isdir(folder) and folder.is_relative_to(root))
     names = (config.names if config else None) or next(filter(None, map(nearest_names, [root, *beside])), None)
-    dataset = Dataset(names or [], root=root, findings=config.findings if config else [])
+    own_names = cache(
+        lambda folder: names if not names or (config and config.names) else nearest_names(folder) or names
+    )
+    dataset = Dataset(list(names or []), root=root, findings=config.findings if config else [])
     users = Counter(file for file, _ in {(file, image[2]) for file, image in zip(files, images, strict=True)})
     for (split, folder, name), file in zip(images, files, strict=True):
         folder_split, prefix = origin(folder, root)
@@ -34,7 +45,10 @@ def read_yolo(root: Path, config: Config | None = None) -> Dataset:
             dataset.add(sample, [Finding("missing_label", sample.image, None, "has no label file.")])
             continue
         source = file[0] / file[1]
-        labels, lines, findings = parse_labels(source, len(dataset.names) or MAX_CLASSES)
+        labels, lines, findings = parse_labels(source, len(own_names(file[0]) or ()) or MAX_CLASSES)
+        if own_names(file[0]) != names:  # labelImg writes a list into each folder, in the order of first use.
+            numbers = np.array([class_number(dataset.names, name) for name in own_names(file[0]) or ()])
+            labels = replace(labels, classes=numbers[labels.classes])
         if users[file] > 1:
             findings.append(Finding("shared_label", source, None, f"belongs to {name} and to another image."))
         if file != finder.expected(folder, name):
@@ -45,7 +59,7 @@ def read_yolo(root: Path, config: Config | None = None) -> Dataset:
     if all(place.is_dir() for _, place in places):
         dataset.findings.extend(Finding("orphan_label", file, None, "has no image.") for file in finder.unused())
     _judge_sixth_columns(dataset.findings)
-    return dataset if names else _numbered(dataset)
+    return dataset if dataset.names else _numbered(dataset)
 
 
 def _is_label(name: str) -> bool:
@@ -90,6 +104,7 @@ class LabelFinder:
             ends = [index for index, part in enumerate(parts) if part.lower() == "images"][-1:]
             apart = [Path(*parts[:at], name, *parts[at + 1 :]) for at in ends for name in ("labels", "Labels")]
             guesses = [*apart, folder] if "images" in parts else [folder, *apart, folder / "labels"]
+            guesses += sorted(folder.parent.glob(CVAT_FOLDERS)) if folder.name == "images" else []
             self._guesses[folder] = guesses
             for place in guesses:
                 listing = os.listdir(place) if os.path.isdir(place) else []

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -55,11 +56,10 @@ def _work(folder: Path, spec: dict[str, Any]) -> None:
         resume(place)
     for copy in ("data", "fit"):  # A study has many runs.
         shutil.rmtree(place / copy, ignore_errors=True)
-    detector = Checkpoint(place / "best.pt")
+    detector, sound = Checkpoint(place / "best.pt"), cache(lambda path: usable(read_dataset(path)))
     for key, (path, split) in spec["sets"].items():
         if not (file := folder / f"{key}.json").exists():
-            dataset = read_dataset(path)
-            part = dataset.having(s for s in usable(dataset).samples if split in (s.split, "all"))
+            part = sound(path).having(s for s in sound(path).samples if split in (s.split, "all"))
             results = coco_results(detector, part, list(detect_all(detector, part.samples)))
             found = [{**row, "category_id": row["category_name"]} for row in results]
             categories = [{"id": name, "name": name} for name in detector.names]
