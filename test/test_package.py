@@ -1,10 +1,12 @@
 import ast
+import os
 import re
+import shutil
 import subprocess
 import sys
 
 import bottle_perception
-from support.runs import ROOT
+from support.runs import ROOT, assert_valid
 
 # A part imports only from those before it.
 ORDER = """errors files outputs machine stopping parallel pixels boxes drawing
@@ -45,3 +47,16 @@ def test_help_and_the_launch_file_load_no_heavy_library():
 def test_one_version():
     for name, pattern in (("package.xml", "<version>(.*)</version>"), ("setup.py", 'version="(.*)"')):
         assert re.search(pattern, (ROOT / name).read_text())[1] == bottle_perception.__version__
+
+
+def test_replay_runs_from_a_wheel_outside_the_checkout(drive, tmp_path):
+    source, prefix = tmp_path / "source", tmp_path / "prefix"
+    shutil.copytree(ROOT, source, ignore=shutil.ignore_patterns(".*", "runs", "build", "install", "log", "*.egg-info"))
+    shutil.copytree(ROOT / "bottle_perception" / "runs", source / "bottle_perception" / "runs")
+    alone = ["--no-deps", "--no-build-isolation", "--no-index", "--ignore-installed", "--disable-pip-version-check"]
+    subprocess.run([sys.executable, "-m", "pip", "install", "-q", *alone, "--prefix", prefix, source], check=True)
+    shutil.rmtree(source)
+    environment = {**os.environ, "PYTHONPATH": str(next(prefix.glob("**/*-packages")))}
+    command = [next(prefix.glob("**/bin/bottle-perception")), "replay", drive / "demo.bag", "--out", "run"]
+    subprocess.run(command, check=True, cwd=tmp_path, env=environment)
+    assert assert_valid(tmp_path / "run")["model"]["path"].startswith(str(prefix))
