@@ -56,13 +56,15 @@ def _ros() -> Iterator[Finding]:
         )
         yield Finding("ROS 2", False, f"rclpy is missing: {advice}.")
         return
-    yield Finding("ROS 2", True, distro or "community wheels, which lack the parts below")
+    yield Finding("ROS 2", True, distro or "community wheels, which may lack the parts below")
     found = {name: (find_spec(name) is not None, *facts) for name, facts in ROS_PARTS.items()}
     found["rviz2"] = shutil.which("rviz2") is not None, "rviz:=true", "rviz2"
     if found["rosbag2_py"][0] and "mcap" not in import_module("rosbag2_py").get_registered_writers():
         found["rosbag2_py"] = False, *ROS_PARTS["rosbag2_py"]
     for name, (present, use, package) in found.items():
-        remedy = f"For {use}, run: sudo apt install ros-{distro or 'jazzy'}-{package}"
+        remedy = (
+            f"For {use}, run: sudo apt install ros-{distro}-{package}" if distro else f"For {use}, source a full ROS 2"
+        )
         yield Finding(name, present, f"For {use}" if present else remedy)
 
 

@@ -148,8 +148,11 @@ def as_text(value: str) -> str:
 def write_whole(path: Path, text: str) -> None:
     """Replace a file in one step, so that a kill never leaves half of it."""
     draft = path.with_name(f".{path.name}.part")
-    draft.write_text(text, encoding="utf-8", errors="replace")
-    draft.replace(path)
+    try:
+        draft.write_text(text, encoding="utf-8", errors="replace")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:

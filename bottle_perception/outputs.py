@@ -11,7 +11,8 @@ from pathlib import Path
 
 from bottle_perception.errors import InputError
 
-UNFINISHED = "UNFINISHED.txt"  # It stays empty, so that a full disk cannot cut it short.
+UNFINISHED = "UNFINISHED.txt"
+REMEDY = "Wait for that run, or delete the folder and run it again."
 
 
 def folder_name(wanted: str | Path | None, verb: str) -> Path:
@@ -32,6 +33,7 @@ def output_folder(wanted: str | Path | None, verb: str) -> Iterator[Path]:
         (folder / UNFINISHED).unlink()
         refuse_used(folder)
     try:
+        (folder / UNFINISHED).write_text(f"These results are not whole. {REMEDY}\n")
         yield folder
     except BaseException:
         if os.listdir(folder) == [UNFINISHED]:
@@ -45,14 +47,17 @@ def refuse_used(folder: Path | None) -> None:
     if folder and folder.is_file():
         raise InputError(f"{folder}: is a file, and results go into a folder. Choose another output folder.")
     if folder and folder.is_dir() and any(folder.iterdir()):
-        raise InputError(f"{folder}: is not empty, and results are never overwritten. Choose another output folder.")
+        more = ", or give it to --resume if its run was stopped" * (folder / ".lock").exists()
+        raise InputError(
+            f"{folder}: is not empty, and results are never overwritten. Choose another output folder{more}."
+        )
 
 
 def refuse_unfinished(path: Path) -> None:
     """For an input that a verb may have written, or a part of one, such as its `train/images`."""
     for folder in [path, *path.absolute().parents][:3]:
         if (folder / UNFINISHED).is_file():
-            raise InputError(f"{folder}: the run that writes it has not finished. Wait for it, or run it again.")
+            raise InputError(f"{folder}: the run that writes it has not finished. {REMEDY}")
         if (folder / "data.yaml").is_file():  # That comes last, so this part is whole.
             return
 

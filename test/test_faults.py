@@ -18,7 +18,7 @@ from bottle_perception import InputError
 from bottle_perception.files import shipped
 from bottle_perception.outputs import UNFINISHED, output_folder
 from support.bags import noise
-from support.datasets import audited, contents, describe, done, put, run, scene
+from support.datasets import ROW, audited, contents, describe, done, put, run, scene
 from support.runs import rows
 
 MODEL = shipped("models", "bottle.onnx")
@@ -134,6 +134,7 @@ def test_an_image_past_the_limit_is_refused_by_its_header(data, tmp_path):
         ("data.yaml", f"names: {list(range(5000))}", "limit of 4096"),
         ("coco.json", "[" * 10**6, "not valid JSON"),
         ("coco.json", json.dumps({"images": [], "categories": [{"id": n, "name": n} for n in range(5000)]}), "4096"),
+        ("train/labels/0.txt", ROW * 5001, "over the limit of 5000"),
         ("train/labels/0.txt", " " * (2**24 + 1), "over the limit of 16 MB"),
     ],
     ids=lambda value: value[:12],

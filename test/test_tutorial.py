@@ -46,9 +46,13 @@ def test_the_tutorial_as_written(drive, ultralytics, tmp_path, monkeypatch):
             step = shlex.split(re.search(r"^Next.*?: (.*)", text, re.MULTILINE)[1].removeprefix(command()))
             assert all(os.path.exists(word.removeprefix("model:=")) for word in step if "/" in word), step
             steps.append(step[0])
-    assert " ".join(steps) == "sample replay diff split audit split split train evaluate export latency replay ros2"
+    chain = "sample replay diff split audit split split train evaluate (export|sample) latency replay ros2"
+    assert re.fullmatch(chain, " ".join(steps))
     assert calls == []
     assert json.loads((tmp_path / "runs/scores/metrics.json").read_text())["split"] == "test"
+    for name, model in {"a": "runs/mine/best.pt", "b": "runs/export/best.onnx"}.items():
+        text = done("evaluate", "--truth", "runs/merged", "--split", "all", "--model", model, "--out", name)
+        assert "near copies of training images" in text
     assert assert_valid(tmp_path / "runs" / "final")["detections"]
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from bottle_perception.cli.options import add_dataset, add_out, next_step
+from bottle_perception.cli.options import WITH_TEST, add_dataset, add_out, next_step
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,5 +19,10 @@ def run(args: argparse.Namespace) -> int:
     from bottle_perception.audit import audit_folder
 
     folder, summary, errors, next_verb = audit_folder(args.dataset, args.out, args.pictures, args.model)
-    print(summary, f"Report: {folder / 'report.html'}", next_step(next_verb, args.dataset), sep="\n")
+    print(
+        summary,
+        f"Report: {folder / 'report.html'}",
+        next_step(next_verb, args.dataset, *WITH_TEST * (next_verb == "split")),
+        sep="\n",
+    )
     return int(errors > 0)

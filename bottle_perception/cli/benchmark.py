@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from pathlib import Path
 
-from bottle_perception.cli.options import add_out, add_training, next_step, resumable, training_settings
-from bottle_perception.errors import InputError
+from bottle_perception.cli.options import (
+    RECORDING,
+    TRAINING,
+    add_out,
+    add_training,
+    next_step,
+    resumable,
+    training_settings,
+)
+from bottle_perception.errors import InputError, command
 from bottle_perception.outputs import folder_name
 
 
@@ -33,9 +40,15 @@ def run(args: argparse.Namespace) -> int:
 
     study = read_study(args.study, args.data, args.model, training_settings(args))
     out = args.resume or folder_name(args.out, "benchmark")
-    with resumable(out / REQUEST, f"this command with --resume {shlex.quote(str(out))}, and without --out"):
+    with resumable(out / REQUEST, command("benchmark", args.study, *_given(args), "--resume", out)):
         folder, result = benchmark(study, out, args.resume, args.scheduler)
     print(write_study_report(folder, result))
     if model := result["selection"]["file"]:
-        print(next_step("replay", "--model", model))
+        print(next_step("replay", RECORDING, "--model", model))
     return int(not model or any(run["failure"] for run in result["runs"]))
+
+
+def _given(args: argparse.Namespace) -> list[str]:
+    """The options that make up the study."""
+    single = [f"--{name}={getattr(args, name)}" for name in (*TRAINING, "scheduler") if getattr(args, name) is not None]
+    return single + [f"--{name}={value}" for name in ("data", "model", "set") for value in getattr(args, name)]

@@ -6,7 +6,15 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from bottle_perception.cli.options import add_dataset, add_detection, add_map, add_out, detector_of, next_step
+from bottle_perception.cli.options import (
+    RECORDING,
+    add_dataset,
+    add_detection,
+    add_map,
+    add_out,
+    detector_of,
+    next_step,
+)
 from bottle_perception.errors import InputError
 
 
@@ -34,6 +42,7 @@ def run(args: argparse.Namespace) -> int:
     from bottle_perception.files import write_json
     from bottle_perception.outputs import output_folder
     from bottle_perception.reports.evaluation_report import write_evaluation_report
+    from bottle_perception.training.record import own_data
 
     if any(len(paths) != 1 + bool(args.predictions) for paths in args.ood):
         raise InputError("--ood takes a dataset, and beside --predictions also that dataset's results file.")
@@ -50,13 +59,17 @@ def run(args: argparse.Namespace) -> int:
         args.groups,
         args.per_image,
         [(paths[0], paths[-1] if args.predictions else source) for paths in args.ood],
-        args.train,
+        args.train or (args.model and own_data(args.model)),
         args.embeddings,
     )
     result = evaluate_model(request)
     with output_folder(args.out, "evaluate") as folder:
         write_json(folder / "metrics.json", result.metrics)
-    print(write_evaluation_report(folder, result))
-    if args.model:
+        summary = write_evaluation_report(folder, result)
+    print(summary)
+    gap = result.metrics["against"]["difference"]["intervals"]["map50_95"] if args.against else None
+    if gap and gap[1] < 0:  # It is worse, so it needs more labels or a longer training.
+        print(next_step("sample", RECORDING))
+    elif args.model:
         print(next_step("export" if args.model.suffix.lower() == ".pt" else "latency", args.model))
     return 0

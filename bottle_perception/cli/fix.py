@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from bottle_perception.cli.options import add_dataset, add_format, add_out, next_step
+from bottle_perception.cli.options import WITH_TEST, add_dataset, add_format, add_out, next_step
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,5 +22,5 @@ def run(args: argparse.Namespace) -> int:
     from bottle_perception.reports.curation_reports import write_fix_report
 
     fixed = fix(read_dataset(args.dataset), args.out, args.format, args.missing_as_negative, args.swaps)
-    print(write_fix_report(fixed), next_step("split", fixed.folder), sep="\n")
+    print(write_fix_report(fixed), next_step("split", fixed.folder, *WITH_TEST), sep="\n")
     return 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from bottle_perception.cli.options import add_backend, add_camera, add_out, next_step
+from bottle_perception.cli.options import RECORDING, add_backend, add_camera, add_out, next_step
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +34,8 @@ def run(args: argparse.Namespace) -> int:
     result = latency(detectors, rgb, args.runs, args.warm_up)
     with output_folder(args.out, "latency") as folder:
         write_json(folder / "latency.json", result)
-    print(write_latency_report(folder, result))
+        summary = write_latency_report(folder, result)
+    print(summary)
     for model in [model for model in args.models if model.suffix.lower() not in SUFFIXES][:1]:
-        print(next_step("replay", "--model", model, "--ros", "--rate", 1))
+        print(next_step("replay", RECORDING, "--model", model, "--ros", "--rate", 1))
     return 0

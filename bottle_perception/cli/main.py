@@ -7,6 +7,7 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from bottle_perception import __version__
 from bottle_perception.cli import (
@@ -27,6 +28,7 @@ from bottle_perception.cli import (
     train,
 )
 from bottle_perception.errors import CheckError, InputError, not_installed
+from bottle_perception.files import cache_folder
 from bottle_perception.outputs import refuse_used
 
 # A verb imports its work inside `run`, so that --help answers at once.
@@ -53,14 +55,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         return _fail(error, 1 if isinstance(error, CheckError) else 2)
     except OSError as error:
-        place = error.filename or getattr(args, "out", None) or args.verb
-        return _fail(f"{place}: {error.strerror or error}. Check the path, its permissions and the disk's free space.")
+        return _fail(_trouble(error, getattr(args, "out", None)))
     except ModuleNotFoundError as error:
         return _fail(not_installed(error))
     except MemoryError:
         return _fail(f"{args.verb} ran out of memory. Give it more, or a part of the input.")
     except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
         return 130
+
+
+def _trouble(error: OSError, out: Path | None) -> str:
+    """A failed write names no file."""
+    place = str(error.filename2 or error.filename or f"{out or 'runs'} or {cache_folder()}")
+    cache = " XDG_CACHE_HOME moves the cache." * (str(cache_folder()) in place)
+    return f"{place}: {error.strerror or error}. Check the path, its permissions and the disk's free space.{cache}"
 
 
 def _fail(message: object, status: int = 2) -> int:

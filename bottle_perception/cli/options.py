@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bottle_perception.errors import InputError, command
+from bottle_perception.files import shipped
 
 if TYPE_CHECKING:
     from bottle_perception.detection.detector import Detector
 
 TRAINING = ("epochs", "imgsz", "batch", "seed")
+RECORDING = "YOUR_RECORDING"  # In a suggested command.
+WITH_TEST = ("--test", 0.15)  # Else the score would be that of the images that chose the checkpoint.
 MODEL_HELP = "weights (default: yolo11n.pt, downloaded), a .yaml to start from scratch, or torchvision/NAME"
 
 
@@ -35,14 +38,19 @@ def next_step(*words: object) -> str:
     return f"Next: {command(*words)}"
 
 
+def shipped_for(classes: list[str], option: str) -> list[object]:
+    """The option that names the shipped checkpoint, where a dataset has just its class."""
+    return [option, shipped("models", "bottle.pt")] if [name.lower() for name in classes] == ["bottle"] else []
+
+
 @contextmanager
 def resumable(record: Path, how: str) -> Iterator[None]:
-    """On Ctrl-C, says how to go on, if the run has come as far as its record."""
+    """On Ctrl-C or a full disk, says how to go on, if the run has come as far as its record."""
     try:
         yield
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, OSError):
         if record.exists():
-            print(f"Interrupted. To go on, run: {how}", file=sys.stderr)
+            print(f"To go on, run: {how}", file=sys.stderr)
         raise
 
 

@@ -6,7 +6,7 @@ import argparse
 import shlex
 from pathlib import Path
 
-from bottle_perception.cli.options import add_detection, add_out, next_step
+from bottle_perception.cli.options import RECORDING, add_detection, add_out, next_step
 from bottle_perception.errors import InputError
 from bottle_perception.files import image_files
 from bottle_perception.stopping import stop_on_signals
@@ -68,7 +68,7 @@ def _next(args: argparse.Namespace) -> str:
         launch = ["ros2", "launch", "bottle_perception", "robot.launch.py", f"model:={args.model.absolute()}"]
         return f"Next, on the robot: {shlex.join(launch)}"
     if not args.recording:
-        return next_step("replay", "YOUR_RECORDING")
+        return next_step("replay", RECORDING)
     if args.annotations and args.annotations.is_dir() and image_files(args.annotations):
         return next_step("audit", args.annotations)
     return next_step("sample", args.recording, *(["--topic", args.topic] if args.topic else []))

@@ -6,7 +6,7 @@ import argparse
 from dataclasses import fields
 from pathlib import Path
 
-from bottle_perception.cli.options import add_dataset, add_out, next_step
+from bottle_perception.cli.options import add_dataset, add_out, next_step, shipped_for
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,5 +30,6 @@ def run(args: argparse.Namespace) -> int:
 
     request = Request(**{field.name: getattr(args, field.name) for field in fields(Request)})
     result = split(read_sound(args.dataset), args.out, request)
-    print(write_split_report(result), next_step("train", result.folder), sep="\n")
+    training = next_step("train", result.folder, *shipped_for(result.dataset.names, "--model"))
+    print(write_split_report(result), training, sep="\n")
     return 0

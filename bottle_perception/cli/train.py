@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from bottle_perception.cli.options import add_out, add_training, next_step, resumable, training_settings
+from bottle_perception.cli.options import add_out, add_training, next_step, resumable, shipped_for, training_settings
 from bottle_perception.errors import InputError, command
+from bottle_perception.files import read_yaml
 from bottle_perception.outputs import folder_name
 
 
@@ -31,6 +32,7 @@ def run(args: argparse.Namespace) -> int:
     model, out = args.model or DEFAULT_MODEL, args.resume or folder_name(args.out, "train")
     with resumable(out / NAME, command("train", "--resume", out)):
         best = resume(out) if args.resume else train(args.dataset, out, model, settings, args.allow)
-    scoring = next_step("evaluate", "--truth", args.dataset or read_record(out)["dataset"], "--model", best)
+    rival = shipped_for(read_yaml(out / "data" / "data.yaml")["names"], "--against")
+    scoring = next_step("evaluate", "--truth", args.dataset or read_record(out)["dataset"], "--model", best, *rival)
     print(write_train_report(out), f"Model: {best}", scoring, sep="\n")
     return 0

@@ -35,7 +35,7 @@ def read_annotations(path: str | Path, recording: Recording) -> Annotations:
     numbered = _by_number(dataset.samples)
     if not numbered:
         raise InputError(
-            f"{path}: holds no annotations. Give YOLO files named like frame_000123.txt, or a labelling tool's export."
+            f"{path}: holds no annotations of frames. Their files or images must be named like frame_000123."
         )
     places = {number: recording.frame_named(number) for number in numbered}
     if strays := [numbered[number].image for number, frame in places.items() if frame is None]:

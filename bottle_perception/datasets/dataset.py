@@ -16,6 +16,7 @@ from bottle_perception.datasets.findings import Finding
 
 SPLITS = ("train", "val", "test")
 MAX_CLASSES = 4096
+MAX_BOXES = 5000  # In an image. Comparing two versions of it costs their square.
 NO_BOXES = Boxes.of()
 _SPLIT_NAME = re.compile(
     r"(?:(?:instances|annotations|obj)_)?(train(?:ing)?|val(?:id|idation)?|test(?:ing)?)(?:_data|_?\d+)?", re.IGNORECASE
@@ -69,6 +70,10 @@ class Dataset:
         return self.names != numbers_as_names(len(self.names))
 
     def add(self, sample: Sample, findings: Iterable[Finding] = ()) -> None:
+        if sample.labels and len(sample.labels) > MAX_BOXES:
+            detail = f"gives {sample.image.name} {len(sample.labels)} boxes, over the limit of {MAX_BOXES}."
+            findings = [*findings, Finding("bad_annotation", sample.source or sample.image, None, detail)]
+            sample = sample.keeping(np.arange(len(sample.labels)) < MAX_BOXES)
         self.findings.extend(finding._replace(sample=len(self.samples)) for finding in findings)
         self.samples.append(sample)
 

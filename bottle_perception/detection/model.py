@@ -63,7 +63,7 @@ def _load_onnx(path: Path) -> Model:
     except (DecodeError, onnx.checker.ValidationError):
         graph = None
     if graph is None or not graph.graph.node:
-        raise InputError(f"{path}: is not an ONNX model. {REMEDY}")
+        raise InputError(f"{path}: is not an ONNX model of up to 2 GB. {REMEDY}")
     facts: dict[str, Any] = {entry.key: entry.value for entry in graph.metadata_props}
     for key in {"names", "imgsz", "args", "end2end"} & facts.keys():
         facts[key] = ast.literal_eval(facts[key])

@@ -107,5 +107,5 @@ def pair_classes(model: Mapping[int, str], truth: Mapping[int, str], source: obj
         return pairs
     raise InputError(
         f"{source}: has the classes {', '.join(truth.values())}, and the model has {', '.join(model.values())}. "
-        "Name the classes that correspond alike, in classes.txt or data.yaml beside the labels, or with --map."
+        "Name the classes that correspond alike, in classes.txt or data.yaml, or by `merge --map` or `evaluate --map`."
     )

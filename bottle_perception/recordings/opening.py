@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bottle_perception.errors import InputError
 from bottle_perception.files import IMAGE_SUFFIXES, image_files, visible_files
+from bottle_perception.outputs import refuse_unfinished
 from bottle_perception.recordings import realsense, video
 from bottle_perception.recordings.bag import Bag
 from bottle_perception.recordings.containers import mcap, rosbag1, sqlite
@@ -62,6 +63,7 @@ def _open_folder(path: Path, topic: str) -> Recording:
             bag.cut_off |= len(files) < len(parts)  # A recorder that dies may leave its last file empty.
             return bag
     if images := image_files(path, deep=False) or image_files(path / "images", deep=False):
+        refuse_unfinished(path)
         return ImageFolder(path, images)
     raise InputError(f"{path}: holds no rosbag2 files and no images. {KINDS}")
 

@@ -15,7 +15,7 @@ from bottle_perception.datasets.dataset import Dataset
 from bottle_perception.datasets.findings import KINDS, SEVERITIES, Finding
 from bottle_perception.drawing import Mark
 from bottle_perception.reports.figures import Exhibit, gallery, histogram, label_marks, split_rows, spread
-from bottle_perception.reports.page import write_page
+from bottle_perception.reports.page import counted, write_page
 
 PICTURES = 8
 MOST_CLASSES = 30
@@ -25,7 +25,7 @@ def write_audit_report(folder: Path, result: Audit, pictures: int = PICTURES) ->
     """`pictures` is the most findings of a kind that are shown. Returns the summary."""
     dataset = result.dataset
     kinds = {kind: list(found) for kind, found in groupby(result.findings, lambda finding: finding.kind)}
-    counts = ", ".join(f"{result.severities[severity]} {severity}s" for severity in SEVERITIES)
+    counts = ", ".join(counted(result.severities[severity], severity) for severity in SEVERITIES)
     verdict = f"{len(dataset.samples)} images and {len(dataset.boxes()[0])} boxes: {counts}."
     write_page(
         folder,
@@ -42,8 +42,10 @@ def write_audit_report(folder: Path, result: Audit, pictures: int = PICTURES) ->
         plots=_statistics(dataset),
     )
     lines = [f"{KINDS[kind].severity:>9}  {kind} ({len(found)}). {KINDS[kind].cost}" for kind, found in kinds.items()]
+    if result.severities["error"]:
+        lines.append(f"The first error: {exhibit(dataset, result.findings[0])[0]}")
     if likely := sum(suspect.score >= 0.5 for suspect in result.suspects):
-        lines.append(f"{likely} labels are suspect, with a score of 0.5 or more.")
+        lines.append(f"Suspect, with a score of 0.5 or more: {counted(likely, 'label')}.")
     return "\n".join([verdict, *lines])
 
 

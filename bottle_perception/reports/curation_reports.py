@@ -48,7 +48,8 @@ def write_merge_report(merged: Merged) -> str:
     kept, images = (sum(source[key] for source in sources) for key in ("kept", "images"))
     verdict = f"Kept {kept} of {images} images from {len(sources)} sources, with the classes {', '.join(classes)}."
     warnings = [
-        f"{source['source']} does not label {', '.join(absent)}. Any such object in it will be learnt as background."
+        f"{source['source']} does not label {', '.join(absent)}. Any such object in it will be learnt as background. "
+        "If they are one kind, merge again with --map OLD=NEW."
         for source in sources
         if (absent := [name for name in classes if name not in source["class_map"].values()])
     ]

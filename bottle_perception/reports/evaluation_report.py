@@ -57,7 +57,11 @@ def write_evaluation_report(folder: Path, result: Evaluation) -> str:
             for kind, rows in result.mistakes.rows.items()
         ),
     ]
-    lines = [point, f"Errors: {errors}.", *(section.text for section in _comparison(m))]
+    lines = [
+        point,
+        f"Errors: {errors}. A miss that a false box explains is counted there.",
+        *(section.text for section in _comparison(m)),
+    ]
     lines += [
         f"Out of distribution, {row['name']}: mAP50 {_with_interval(row, 'map50')}." for row in m["out_of_distribution"]
     ]
@@ -76,6 +80,8 @@ def _warnings(m: dict[str, Any]) -> Iterator[str]:
     yield from label_warnings(m)
     if m["split"] == "train":
         yield "This is the training split, so the score says little about new images."
+    if m["split"] == "val":
+        yield "If `val` chose this model's checkpoint, the score is a little too high. `split --test` gives a fair one."
     if m["resampled"].startswith("images"):
         why = "as neither the images nor their groups are at hand" if m["resampled"] == "images" else "as published"
         yield f"Single images were resampled, {why}. For frames of a video, the intervals are too narrow."

@@ -28,9 +28,8 @@ def write_predict_report(result: Predicted) -> str:
 def write_sample_report(result: Sampled, wanted: int) -> str:
     blind = sum(sample.labels is None for sample in result.dataset.samples)
     verdict = f"Chose {len(result.chosen)} of {len(result.seen)} frames: {blind} blind, and the others model-labelled."
-    warnings = [f"{wanted} were asked for, but every other frame is a near copy of a chosen one."] * (
-        len(result.chosen) < wanted
-    )
+    short = len(result.chosen) < min(wanted, len(result.seen))
+    warnings = [f"{wanted} were asked for, but every other frame is a near copy of a chosen one."] * short
     chosen, seen = (Counter(frame.stratum for frame in frames) for frames in (result.chosen, result.seen))
     rows = [{"stratum": name, "frames": seen[name], "chosen": chosen[name]} for name in STRATA]
     text = "Rare kinds of frame are chosen more often than they occur, so a score on the sample weighs them more."

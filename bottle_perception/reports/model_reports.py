@@ -7,7 +7,7 @@ from typing import Any
 
 from bottle_perception.detection.parity import Tolerance
 from bottle_perception.reports.figures import Plot
-from bottle_perception.reports.page import Section, write_sections
+from bottle_perception.reports.page import Section, counted, text_table, write_sections
 from bottle_perception.training.export import Exported
 from bottle_perception.training.record import read_record
 
@@ -18,7 +18,7 @@ def write_train_report(folder: Path) -> str:
     scored = [row for row in epochs if row["map50_95"] is not None]
     best = max(scored, key=lambda row: (row["map50_95"], row["epoch"]))
     verdict = (
-        f"Trained {len(epochs)} epochs in {sum(row['seconds'] for row in epochs) / 60:.1f} minutes. "
+        f"Trained {counted(len(epochs), 'epoch')} in {sum(row['seconds'] for row in epochs) / 60:.1f} minutes. "
         f"The best is number {best['epoch']}, with the trainer's own mAP50-95 of {best['map50_95']:.3f} on `val`."
     )
     warnings = [f"The data has {name}, which were allowed." for name in ("errors", "leaks") if record["audit"][name]]
@@ -55,24 +55,20 @@ def write_export_report(result: Exported) -> str:
             "Limits", table=[{"file": row["file"], **{k: str(v) for k, v in row["tolerance"].items()}} for row in rows]
         ),
     ]
-    lines = [", ".join(f"{name.replace('_', ' ')} {value}" for name, value in row.items()) for row in table]
+    lines = text_table(table)
     return write_sections(result.folder, "Export", verdict, warnings, sections, lines)
 
 
 def write_latency_report(folder: Path, result: dict[str, Any]) -> str:
     protocol, machine = result["protocol"], result["hardware"]
-    verdict = "{runs} runs on one {image[1]}x{image[0]} image, after {warm_up} to warm up.".format_map(protocol)
+    verdict = "Milliseconds, of {runs} runs on one {image[1]}x{image[0]} image, after {warm_up} to warm up.".format_map(
+        protocol
+    )
     stages = {"end_to_end_ms": "end to end", "forward_ms": "forward"}
     table = [
         {"model": Path(row["path"]).name, "backend": row["backend"]}
-        | {f"{title} {key}": value for stage, title in stages.items() for key, value in row[stage].items()}
-        for row in result["models"]
-    ]
-    lines = [
-        f"{row['path']} ({row['backend']}): "
-        + "; ".join("{} {p50:.1f}, {p95:.1f}, {p99:.1f}".format(t, **row[s]) for s, t in stages.items())
-        + " ms at p50, p95, p99"
+        | {f"{title} {key}": f"{value:.1f}" for stage, title in stages.items() for key, value in row[stage].items()}
         for row in result["models"]
     ]
     sections = [Section("Milliseconds", table=table), Section("Hardware", table=[machine])]
-    return write_sections(folder, "Latency", verdict, [], sections, lines)
+    return write_sections(folder, "Latency", verdict, [], sections, text_table(table))

@@ -37,3 +37,14 @@ def write_sections(
     filled = [section for section in sections if any(section[2:-1])]
     write_page(folder, "sections.html", name=title, verdict=verdict, warnings=warnings, sections=filled)
     return "\n".join([verdict, *lines, *warnings, f"Report: {folder / 'report.html'}"])
+
+
+def text_table(rows: Sequence[dict[str, Any]]) -> list[str]:
+    """For the terminal."""
+    cells = [[name.replace("_", " ") for name in rows[0]], *([*map(str, row.values())] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"

@@ -33,6 +33,7 @@ def write_video(folder: Path, summary: dict[str, Any], stop: threading.Event) ->
     frames = (frame for _, frame in zip(range(summary["frames_read"]), recording.frames(), strict=False))
     for frame in tqdm(frames, "Drawing", summary["frames_read"], leave=False, disable=None):
         if stop.is_set():
+            draft.unlink(missing_ok=True)
             raise KeyboardInterrupt
         found = list(rows) if number == frame.number else []
         if found:

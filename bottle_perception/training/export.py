@@ -22,8 +22,8 @@ from bottle_perception.outputs import output_folder
 from bottle_perception.training import precision
 from bottle_perception.training.checkpoints import Checkpoint, open_detector
 from bottle_perception.training.formats import FORMATS
-from bottle_perception.training.framework import load_model
-from bottle_perception.training.record import NAME
+from bottle_perception.training.framework import load_model, quiet
+from bottle_perception.training.record import own_data
 from bottle_perception.training.trial import Trial
 
 FORMAT_VERSION = 1
@@ -51,8 +51,7 @@ def export(
 ) -> Exported:
     """From a `.pt`, or without PyTorch from an FP32 `.onnx`. `size` is the input's long side. `data` is for checks."""
     source = _open(model, formats, size)
-    if not data and model.with_name(NAME).exists() and model.with_name("data").exists():
-        data = model.with_name("data")
+    data = data or own_data(model)
     trial = Trial(data, source)
     if any(FORMATS[kind][0] == "int8" for kind in formats) and not trial.training:
         raise InputError(f"{model}: INT8 is calibrated on training images. Give their dataset with --data.")
@@ -121,5 +120,5 @@ def _trace(source: Checkpoint, form: str, canvas: Shape | None, scratch: Path) -
     model.model.pt_path = str(scratch / "model.pt")  # It would write beside the checkpoint.
     model.model.args = {**model.model.args, "data": ""}  # It would put that path into the file.
     options = {"opset": OPSET} if form == "onnx" else {}
-    with precision.quiet(logging.INFO):  # It would name its scratch file as the result.
+    with quiet(logging.INFO):  # It would name its scratch file as the result.
         model.export(format=form, imgsz=canvas or source.size, dynamic=not canvas, device="cpu", **options)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from bottle_perception.errors import InputError, not_installed
-from bottle_perception.files import cache_folder
+from bottle_perception.files import cache_folder, shipped
 from bottle_perception.machine import usable_cores
 
 TORCHVISION = "torchvision/"  # The prefix of its models' names.
@@ -42,7 +45,17 @@ def load_model(source: str | Path) -> Any:
         model = (ultralytics.RTDETR if detr else ultralytics.YOLO)(str(source))
     except Exception as error:  # Unpickling a foreign file can raise anything.
         cause = str(error).strip().partition("\n")[0]
-        raise InputError(f"{source}: cannot be loaded ({cause}). Give an Ultralytics .pt or .yaml model.") from error
+        remedy = f"Give an Ultralytics .pt or .yaml model, such as {shipped('models', 'bottle.pt')}"
+        raise InputError(f"{source}: cannot be loaded ({cause}). {remedy}") from error
     if model.task != "detect" or isinstance(model.model, str):
         raise InputError(f"{source}: is not a PyTorch detection model. Give an Ultralytics .pt or .yaml detector.")
     return model
+
+
+@contextmanager
+def quiet(level: int) -> Iterator[None]:
+    logging.disable(level)
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import logging
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import onnx
+
+from bottle_perception.training.framework import quiet
 
 
 def to_fp16(source: Path, target: Path) -> None:
@@ -53,15 +54,6 @@ def to_int8(source: Path, target: Path, inputs: Iterator[np.ndarray]) -> None:
             nodes_to_quantize=chosen,
             extra_options=options,
         )
-
-
-@contextmanager
-def quiet(level: int) -> Iterator[None]:
-    logging.disable(level)
-    try:
-        yield
-    finally:
-        logging.disable(logging.NOTSET)
 
 
 def _head(model: onnx.ModelProto) -> str:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from bottle_perception.datasets.dataset import NO_BOXES, Dataset
+from bottle_perception.datasets.shapes import MALFORMED
 from bottle_perception.datasets.yolo.labels import format_labels
 from bottle_perception.files import read_json, write_json
 from bottle_perception.similarity.survey import survey
@@ -18,6 +20,14 @@ NAME = "train.json"
 
 def read_record(folder: Path) -> dict[str, Any]:
     return dict(read_json(folder / NAME))
+
+
+def own_data(model: Path) -> Path | None:
+    """What a checkpoint, or an export of it, was trained on, while its run's folder holds that."""
+    if (made := model.with_name("export.json")).exists():
+        with suppress(*MALFORMED):
+            model = Path(read_json(made)["model"])
+    return model.with_name("data") if model.with_name(NAME).exists() and model.with_name("data").exists() else None
 
 
 def update_record(folder: Path, **facts: Any) -> None:

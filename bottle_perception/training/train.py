@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ctypes
+import logging
 from collections.abc import Collection, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from bottle_perception.errors import InputError
 from bottle_perception.files import sha256
 from bottle_perception.machine import hardware, versions
 from bottle_perception.outputs import claimed
-from bottle_perception.training.framework import TORCHVISION, import_ultralytics, load_model
+from bottle_perception.training.framework import TORCHVISION, import_ultralytics, load_model, quiet
 from bottle_perception.training.gate import admit
 from bottle_perception.training.record import NAME, data_digest, read_record, update_record
 
@@ -120,7 +122,10 @@ def _fit_ultralytics(folder: Path, record: dict[str, Any]) -> None:
         return finish_fit(folder)
     places = {"data": str(folder / "data" / "data.yaml"), "save_dir": str(folder / "fit")}
     arguments = {"resume": True} if last.exists() else {"plots": False, **record["settings"]}
-    model.train(trainer=TRAINERS[model.task_map["detect"]["trainer"]], **arguments, **places)
+    with ExitStack() as set_up:  # It would first print every setting and layer. Its warnings still show.
+        set_up.enter_context(quiet(logging.INFO))
+        model.add_callback("on_train_start", lambda _: set_up.close())
+        model.train(trainer=TRAINERS[model.task_map["detect"]["trainer"]], **arguments, **places)
     return None
 
 

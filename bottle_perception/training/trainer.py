@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from ultralytics.models.rtdetr.train import RTDETRTrainer
 from ultralytics.models.yolo.detect import DetectionTrainer
 from ultralytics.models.yolo.world import WorldTrainer
 from ultralytics.utils import RANK
-from ultralytics.utils.torch_utils import strip_optimizer
+from ultralytics.utils.torch_utils import init_seeds, strip_optimizer
 
 from bottle_perception.machine import has_bf16, usable_cores
 from bottle_perception.training.record import record_epoch
@@ -30,6 +31,11 @@ class Recorded(DetectionTrainer):
         self.add_callback("on_train_epoch_start", lambda _: self._order.clear())
         if self.device.type == "cpu":
             torch.set_num_threads(usable_cores())
+        if self.start_epoch:  # A resumed run would repeat the first epochs' order and augmentation.
+            print(f"Resuming training after epoch {self.start_epoch}.", file=sys.stderr)
+            init_seeds(seed := self.args.seed + (self.start_epoch << 16) + RANK, self.args.deterministic)
+            self.train_loader.generator.manual_seed(seed)
+            self.train_loader.reset()
 
     def preprocess_batch(self, batch: dict[str, Any]) -> dict[str, Any]:
         self._order += [Path(file).name for file in batch["im_file"]]

@@ -20,6 +20,7 @@ from vision_msgs.msg import Detection2DArray, Detection3DArray
 from visualization_msgs.msg import MarkerArray
 
 from bottle_perception.nodes import messages
+from bottle_perception.recordings import wire
 from bottle_perception.recordings.demo.scenes import COLOUR_LENS
 
 
@@ -86,11 +87,12 @@ def test_the_graph_outlives_its_camera_and_its_detector(graph, drive, tmp_path):
 
 def test_a_drivers_compressed_topics_and_the_visualizer(graph, beach, tmp_path):
     graph.start("camera", driver=True)
+    graph.start("localizer", source="camera", compressed=True)
+    latest, timer = health(graph), drive_as_driver(graph, beach)
+    graph.until(lambda: latest("localizer")[1] and latest("camera")[1].get("frames"))  # The log holds the first frames.
     for role in ("detector", "visualizer"):
         graph.start(role, compressed=True)
-    graph.start("localizer", source="camera", compressed=True)
     graph.start("logger", source="camera", await_metrics=False, out=tmp_path, max_megabytes=0.003)
-    latest, timer = health(graph), drive_as_driver(graph, beach)
     graph.until(lambda: "reached its limit" in latest("logger")[0] and latest("detector")[1].get("frame_age_ms"))
     assert rows(tmp_path, "detections")[-1]["z"] == "2.000"
     assert sum(file.stat().st_size for file in tmp_path.glob("*.csv")) < 4000
@@ -119,8 +121,8 @@ def test_settings_change_while_it_runs_and_bad_ones_are_refused(graph, beach, tm
             parameters=[Parameter(k, value=v).to_parameter_msg() for k, v in values.items()]
         )
         (result,) = graph.call(SetParameters, "detector/set_parameters", request).results
-        count = len(heard)
-        graph.until(lambda: len(heard) > count + 3)
+        now_ns = graph.probe.get_clock().now().nanoseconds
+        graph.until(lambda: wire.stamp_of(heard[-1]) > now_ns)
         return result.successful, result.reason, len(heard[-1].detections)
 
     heard = graph.collect(Detection2DArray, "detections")

@@ -30,7 +30,7 @@ def words(tmp_path_factory, drive):
 @pytest.mark.parametrize(
     ("command", "verdict"),
     [
-        ("audit OLD", "12 images and 24 boxes: 1 errors"),
+        ("audit OLD", "12 images and 24 boxes: 1 error,"),
         ("fix OLD", "Kept 11 of 12"),
         ("merge OLD NEW", "Kept 11 of 24"),
         ("split OLD --no-embeddings", "train 10"),

@@ -20,7 +20,7 @@ def test_the_reports_of_models(ultralytics, browser, tmp_path):
     (tmp_path / "study.yaml").write_text(yaml.safe_dump(study))
     small = ("--epochs", 1, "--imgsz", 64)
     for verdict, (verb, *options) in {
-        "Trained 1 epochs": ("train", data, "--model", "yolo11n.yaml", *small),
+        "Trained 1 epoch ": ("train", data, "--model", "yolo11n.yaml", *small),
         "1 of 1 exports": ("export", model, "--format", "fp16"),
         "3 runs": ("latency", model, "--runs", 3),
         "Selected on a: yolo11n": ("benchmark", tmp_path / "study.yaml", *small),

@@ -12,6 +12,8 @@ import pytest
 import yaml
 from PIL import Image
 
+pytest.importorskip("matplotlib")
+pytest.importorskip("pydantic")
 from bottle_perception import InputError
 from bottle_perception.datasets.formats import read_sound
 from bottle_perception.evaluation.resampling import Draws

@@ -1,4 +1,5 @@
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -29,11 +30,14 @@ def test_a_killed_training_resumes_and_its_export_passes(dataset, tmp_path):
     command = [sys.executable, "-m", "bottle_perception", "train", dataset, "--out", out, *options]
     with subprocess.Popen(command, cwd=tmp_path) as process:
         wait_for(lambda: process.poll() or (out / "fit/weights/last.pt").exists(), 180)
-        assert "another run is working" in run("train", "--resume", out)[1]
+        process.send_signal(signal.SIGSTOP)
+        text = run("train", "--resume", out)[1]
         process.kill()
+    assert "another run is working" in text
     best, record = resume(out), read_record(out)
     assert (record["sha256"], record["settings"]["scale"], record["batch"]) == (sha256(best), 0.9, 4)
     assert [(row["epoch"], row["seconds"] > 0) for row in record["epochs"]] == [(n, True) for n in range(1, 9)]
+    assert len({row["order"] for row in record["epochs"]}) == 8
     assert b"bottle_perception.training" not in best.read_bytes()  # It loads where this package is absent.
     assert not (out / "data" / "test").exists()
     assert contents(dataset) == before
@@ -62,10 +66,10 @@ def test_bad_data_is_refused_unless_allowed_and_recorded(fault, verb, dataset, t
         (dataset / "train/labels/a.txt").unlink()
     else:
         shutil.copy(dataset / "train/images/a.jpg", dataset / "test/images/t.jpg")
-    command = ("train", dataset, "--model", "yolo11n.yaml", "--imgsz", 64, "--epochs", 1, "--out", tmp_path / "run")
-    status, text = run(*command)
+    words = ("train", dataset, "--model", "yolo11n.yaml", "--imgsz", 64, "--epochs", 1, "--out", tmp_path / "run")
+    status, text = run(*words)
     assert (status, command(verb) in text, (tmp_path / "run").exists()) == (1, True, False)
-    assert f"The data has {fault}" in done(*command, "--allow", fault)
+    assert f"The data has {fault}" in done(*words, "--allow", fault)
     assert sum(read_record(tmp_path / "run")["audit"][fault].values()) == 1
     assert (tmp_path / "run/data/train/images/a.jpg").exists() == (fault == "leaks")
 
