@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import pytest
 
@@ -46,6 +47,13 @@ def ending(process):
     output = process.communicate(timeout=90)[0]
     assert "Traceback" not in output
     return process.returncode, output
+
+
+@pytest.mark.parametrize("name", ["replay_checks.py", "robot_checks.py"])
+def test_under_launch_testing(name, tmp_path):
+    pytest.importorskip("launch_testing", reason="needs ROS 2's launch_testing")
+    result = subprocess.run(["launch_test", Path(__file__).with_name(name)], cwd=tmp_path, timeout=240)
+    assert result.returncode == 0
 
 
 def test_it_ends_by_itself_with_the_same_files(drive, plain_run, tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from bottle_perception import InputError
+from bottle_perception.errors import command
 from bottle_perception.files import sha256
 from bottle_perception.training.checkpoints import Checkpoint
 from bottle_perception.training.record import read_record

@@ -1,4 +1,4 @@
-"""A launch_testing test: `launch_test test/launch_files/test_replay_launch.py`, or `colcon test`."""
+"""For `launch_test`, which test_ros2_launch.py runs on it."""
 
 import json
 import os
@@ -6,10 +6,6 @@ import tempfile
 import unittest
 from pathlib import Path
 
-import pytest
-
-# Not `launch`: the checkout's folder of that name imports as an empty package.
-pytest.importorskip("launch_testing", reason="needs ROS 2's launch_testing")
 import launch_testing.asserts
 from ament_index_python.packages import get_package_share_directory
 from launch import LaunchDescription
@@ -20,7 +16,6 @@ from launch_testing.actions import ReadyToTest
 SCRATCH = tempfile.TemporaryDirectory()
 
 
-@pytest.mark.launch_test
 @launch_testing.parametrize("rate", ["0", "1.0"])
 def generate_test_description(rate):
     os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "LOCALHOST"

@@ -1,4 +1,4 @@
-"""A launch_testing test: `launch_test test/launch_files/test_robot_launch.py`, or `colcon test`."""
+"""For `launch_test`, which test_ros2_launch.py runs on it."""
 
 import json
 import os
@@ -7,9 +7,6 @@ import time
 import unittest
 from pathlib import Path
 
-import pytest
-
-pytest.importorskip("launch_testing", reason="needs ROS 2's launch_testing")
 import launch_testing.asserts
 from ament_index_python.packages import get_package_share_directory
 from launch import LaunchDescription
@@ -24,7 +21,6 @@ SCRATCH = tempfile.TemporaryDirectory()
 SUMMARY = Path(SCRATCH.name, "summary.json")
 
 
-@pytest.mark.launch_test
 def generate_test_description():
     stay_on_localhost()
     file = Path(get_package_share_directory("bottle_perception"), "launch", "robot.launch.py")
