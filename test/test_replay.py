@@ -98,6 +98,7 @@ def test_bad_frames_odd_stamps_and_a_torn_end(way, beach, tmp_path):
     assert (result.returncode, summary["frames_processed"], summary["frames_bad"]) == (0, 4, 2)
     assert [row["frame"] for row in rows(tmp_path / "out", "skipped")] == ["0", "3"]
     assert "cut off" in result.stdout
+    assert "Dropped and bad frames" in (tmp_path / "out" / "report.html").read_text()
 
 
 @both_ways

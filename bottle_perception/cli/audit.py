@@ -19,10 +19,7 @@ def run(args: argparse.Namespace) -> int:
     from bottle_perception.audit import audit_folder
 
     folder, summary, errors, next_verb = audit_folder(args.dataset, args.out, args.pictures, args.model)
-    print(
-        summary,
-        f"Report: {folder / 'report.html'}",
-        next_step(next_verb, args.dataset, *WITH_TEST * (next_verb == "split")),
-        sep="\n",
-    )
+    print(summary, f"Report: {folder / 'report.html'}", sep="\n")
+    if next_verb:
+        print(next_step(next_verb, args.dataset, *WITH_TEST * (next_verb == "split")))
     return int(errors > 0)

@@ -34,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     from bottle_perception.training.framework import import_ultralytics
 
     import_ultralytics()  # It names the install command, if that is needed.
-    from bottle_perception.reports.study_report import write_study_report
+    from bottle_perception.reports.study_report import has_learnt, write_study_report
     from bottle_perception.training.studies.benchmark import REQUEST, benchmark
     from bottle_perception.training.studies.study import read_study
 
@@ -43,7 +43,7 @@ def run(args: argparse.Namespace) -> int:
     with resumable(out / REQUEST, command("benchmark", args.study, *_given(args), "--resume", out)):
         folder, result = benchmark(study, out, args.resume, args.scheduler)
     print(write_study_report(folder, result))
-    if model := result["selection"]["file"]:
+    if (model := result["selection"]["file"]) and has_learnt(result):
         print(next_step("replay", RECORDING, "--model", model))
     return int(not model or any(run["failure"] for run in result["runs"]))
 

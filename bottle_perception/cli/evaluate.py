@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from bottle_perception.cli.options import (
-    RECORDING,
     add_dataset,
     add_detection,
     add_map,
@@ -68,8 +67,9 @@ def run(args: argparse.Namespace) -> int:
         summary = write_evaluation_report(folder, result)
     print(summary)
     gap = result.metrics["against"]["difference"]["intervals"]["map50_95"] if args.against else None
-    if gap and gap[1] < 0:  # It is worse, so it needs more labels or a longer training.
-        print(next_step("sample", RECORDING))
+    if gap and gap[1] < 0:
+        print("Keep the other model for now. Train for longer, or label more.")
+        print(next_step("sample", "ANOTHER_RECORDING"))
     elif args.model:
         print(next_step("export" if args.model.suffix.lower() == ".pt" else "latency", args.model))
     return 0

@@ -65,8 +65,8 @@ def run(args: argparse.Namespace) -> int:
 
 def _next(args: argparse.Namespace) -> str:
     if args.model:
-        launch = ["ros2", "launch", "bottle_perception", "robot.launch.py", f"model:={args.model.absolute()}"]
-        return f"Next, on the robot: {shlex.join(launch)}"
+        launch = ["ros2", "launch", "bottle_perception", "robot.launch.py", f"model:={args.model.name}"]
+        return f"Next, on the robot, beside a copy of the model: {shlex.join(launch)}"
     if not args.recording:
         return next_step("replay", RECORDING)
     if args.annotations and args.annotations.is_dir() and image_files(args.annotations):

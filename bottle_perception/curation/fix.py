@@ -14,7 +14,7 @@ from bottle_perception.boxes import iou
 from bottle_perception.curation.auditing.audit import Audit, audit
 from bottle_perception.curation.auditing.box_checks import box_finding
 from bottle_perception.curation.auditing.copy_checks import exact_copies, sides_of
-from bottle_perception.datasets.dataset import NO_BOXES, SPLITS, Dataset, Sample
+from bottle_perception.datasets.dataset import NO_BOXES, SPLITS, UNLABELLED, Dataset, Sample
 from bottle_perception.datasets.findings import KINDS, Finding
 from bottle_perception.datasets.formats import WRITERS, output_beside
 from bottle_perception.datasets.shapes import MALFORMED, cause
@@ -69,6 +69,8 @@ def fix(
         if repaired:
             kept[index] = repaired
     changes += _remove_copies(result, kept)
+    if not kept and not dataset.labelled and not any(finding.spoils_labels for finding in dataset.findings):
+        raise InputError(f"{dataset.root}: {UNLABELLED}")
     if not kept:
         first = next(change.finding for change in changes if change.action == SET_ASIDE)
         raise InputError(

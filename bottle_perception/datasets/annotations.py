@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bottle_perception.boxes import Boxes
-from bottle_perception.datasets.dataset import MAX_CLASSES, NO_BOXES, Dataset, Sample
+from bottle_perception.datasets.dataset import MAX_CLASSES, NO_BOXES, UNLABELLED, Dataset, Sample
 from bottle_perception.datasets.formats import read_sound
 from bottle_perception.datasets.prelabels import count_unreviewed, flagged
 from bottle_perception.datasets.yolo import config
@@ -32,6 +32,8 @@ def read_annotations(path: str | Path, recording: Recording) -> Annotations:
         raise InputError(f"{path}: does not exist. Check the path of the annotations.")
     refuse_unfinished(path)
     dataset = _read(path)
+    if dataset.samples and not dataset.labelled:
+        raise InputError(f"{path}: {UNLABELLED}")
     numbered = _by_number(dataset.samples)
     if not numbered:
         raise InputError(

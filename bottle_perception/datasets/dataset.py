@@ -14,6 +14,7 @@ import numpy as np
 from bottle_perception.boxes import Boxes, stacked
 from bottle_perception.datasets.findings import Finding
 
+UNLABELLED = "Nothing in it is labelled yet. Label the images, and save the export into that folder."
 SPLITS = ("train", "val", "test")
 MAX_CLASSES = 4096
 MAX_BOXES = 5000  # In an image. Comparing two versions of it costs their square.
@@ -68,6 +69,10 @@ class Dataset:
     def named(self) -> bool:
         """Whether the classes have real names, and not just their numbers."""
         return self.names != numbers_as_names(len(self.names))
+
+    @property
+    def labelled(self) -> int:
+        return sum(sample.labels is not None for sample in self.samples)
 
     def add(self, sample: Sample, findings: Iterable[Finding] = ()) -> None:
         if sample.labels and len(sample.labels) > MAX_BOXES:

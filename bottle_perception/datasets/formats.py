@@ -74,15 +74,15 @@ def _read_folder(folder: Path) -> Dataset:
     files = visible_files(folder, (".json", ".xml", *config.SUFFIXES))
     jsons, xmls = ([file for file in files if file.suffix.lower() == suffix] for suffix in (".json", ".xml"))
     listed = _read_json(folder, jsons) if len(jsons) <= MOST_JSON_FILES else None
-    if listed and (_labelled(listed) or not listed.submitted):
+    if listed and (listed.labelled or not listed.submitted):
         return listed
     if len(xmls) == 1 and xmls[0].name == "annotations.xml":
         raise InputError(f"{xmls[0]}: is in CVAT's own format. Export the task as YOLO, COCO or Pascal VOC.")
     plain = read_yolo(folder)
     # Some tools save both kinds of label, and then the kind that covers more images counts.
-    if len(xmls) > _labelled(plain):
+    if len(xmls) > plain.labelled:
         return read_voc(folder, xmls)
-    if listed and not _labelled(plain):  # Tasks that nobody submitted give way to another tool's labels.
+    if listed and not plain.labelled:  # Tasks that nobody submitted give way to another tool's labels.
         return listed
     if inner := [file for file in files if file.name.lower() == "data.yaml"]:
         if len(inner) > 1:
@@ -90,10 +90,6 @@ def _read_folder(folder: Path) -> Dataset:
         if all(sample.image.is_relative_to(inner[0].parent) for sample in plain.samples):
             return _read_file(inner[0])
     return plain
-
-
-def _labelled(dataset: Dataset) -> int:
-    return sum(sample.labels is not None for sample in dataset.samples)
 
 
 def _read_json(root: Path, files: list[Path]) -> Dataset | None:

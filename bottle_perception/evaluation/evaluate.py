@@ -19,7 +19,8 @@ from bottle_perception.evaluation import metrics, slices, thresholds
 from bottle_perception.evaluation.mistakes import Mistakes, mistakes, size_bias
 from bottle_perception.evaluation.resampling import Draws
 from bottle_perception.evaluation.subsets import Source, Subset, candidates, subset_of
-from bottle_perception.similarity.names import order_by_file
+from bottle_perception.files import frame_number
+from bottle_perception.similarity.names import Order, order_by_file
 
 FORMAT_VERSION = 1
 
@@ -144,13 +145,21 @@ def _load(
     held = _rows(dataset, "val") if validate and "val" in covered and split != "all" else []
     if isinstance(request.source, Detector):
         found = candidates(request.source, dataset, sorted({*rows, *held}), renames)
-    order = order_by_file(request.groups, dataset) if request.groups else None
+    order = order_by_file(request.groups, dataset) if request.groups else _sampled_order(dataset)
     main = subset_of(dataset, found, rows, renames, order)
     return (
         split,
         main,
         None if not held else main if split == "val" else subset_of(dataset, found, held, renames, order),
     )
+
+
+def _sampled_order(dataset: Dataset) -> Order | None:
+    """The frames that `sample` chose are of one recording, however unlike they look."""
+    if not slices.sampling_facts(dataset):
+        return None
+    frames = [frame_number(sample.image.stem) or 0 for sample in dataset.samples]
+    return Order(np.zeros(len(frames), int), np.array(frames))
 
 
 def _other(path: Path, source: Source, renames: Mapping[str, str]) -> Subset:
@@ -167,7 +176,7 @@ def _title(path: Path, others: Sequence[tuple[Path, Source]]) -> str:
 
 def _per_image(subset: Subset) -> Draws:
     """The strata are those of `sample`, or else the number of true boxes."""
-    facts, count = slices.sampling_facts(subset), len(subset.found)
+    facts, count = slices.sampling_facts(subset.dataset), len(subset.found)
     boxes = np.bincount(subset.judged.truth.image, minlength=count).clip(0, 4)
     strata = np.unique([row["stratum"] for row in facts] if facts else boxes, return_inverse=True)[1]
     return Draws.of(np.arange(count), strata=strata)

@@ -20,7 +20,7 @@ from bottle_perception.detection.detector import Detector
 from bottle_perception.drawing import detection_marks, drawn, jpeg
 from bottle_perception.errors import InputError
 from bottle_perception.evaluation.matching import pair_classes
-from bottle_perception.evaluation.predictions import SIDECAR, detect_all
+from bottle_perception.evaluation.predictions import SIDECAR, Predictions, detect_all, in_truths_classes
 from bottle_perception.files import IMAGE_SUFFIXES, write_csv, write_json, write_whole
 from bottle_perception.pixels import Picture
 
@@ -68,7 +68,14 @@ def _write(detector: Detector, source: Dataset, folder: Path, draw: bool) -> Pre
     counts = {"images": len(samples), "detections": len(result.boxes()[0])}
     summary = {"format_version": FORMAT_VERSION, **counts, **detector.describe()}
     write_json(folder / SIDECAR, summary)
-    return Predicted(folder, result, summary, any(sample.labels for sample in source.samples))
+    return Predicted(folder, result, summary, _can_be_scored(detector, source))
+
+
+def _can_be_scored(detector: Detector, source: Dataset) -> bool:
+    with suppress(InputError):
+        in_truths_classes(Predictions([], list(detector.classes.values())), source, {})
+        return any(sample.labels for sample in source.samples)
+    return False
 
 
 def _rows(dataset: Dataset) -> Iterator[list[object]]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bottle_perception.boxes import paired_iou
-from bottle_perception.datasets.dataset import Sample
+from bottle_perception.datasets.dataset import Dataset, Sample
 from bottle_perception.datasets.locating import plain_stem
 from bottle_perception.evaluation.metrics import evaluate
 from bottle_perception.evaluation.resampling import Draws
@@ -33,18 +33,20 @@ def slice_row(name: str, subset: Subset, confidence: float, tuned: float | None)
     return {**row, "mean_iou": float(overlap.mean()) if len(overlap) else None, "at_validation_threshold": at_tuned}
 
 
-def sampling_facts(subset: Subset) -> list[dict[str, str]] | None:
+def sampling_facts(dataset: Dataset) -> list[dict[str, str]] | None:
     """Each image's row of the `sample.csv` that it came from."""
-    if not (file := nearby(subset.dataset.root, "sample.csv")):
+    if not (file := nearby(dataset.root, "sample.csv")):
         return None
     rows = {plain_stem(Path(row["image"]).stem): row for _, row in read_csv(file, ("image", "stratum", "blind"))}
-    facts = [rows.get(plain_stem(sample.image.stem), {}) for sample in subset.dataset.samples]
+    facts = [rows.get(plain_stem(sample.image.stem), {}) for sample in dataset.samples]
     return facts if all(facts) else None
 
 
 def inner_slices(subset: Subset) -> Iterator[tuple[str, Subset]]:
     """By folder, and blind beside pre-labelled."""
-    blind = ["blind" if row["blind"].lower() == "true" else "pre-labelled" for row in sampling_facts(subset) or ()]
+    blind = [
+        "blind" if row["blind"].lower() == "true" else "pre-labelled" for row in sampling_facts(subset.dataset) or ()
+    ]
     for labels in (np.array([sample.prefix.rstrip("_") for sample in subset.dataset.samples]), np.array(blind)):
         if 1 < len(names := np.unique(labels)) <= MOST_FOLDERS:
             yield from ((str(name) or "top folder", subset.part(np.flatnonzero(labels == name))) for name in names)

@@ -11,7 +11,7 @@ import numpy as np
 from bottle_perception.boxes import area
 from bottle_perception.curation.auditing.audit import Audit
 from bottle_perception.curation.statistics import split_table
-from bottle_perception.datasets.dataset import Dataset
+from bottle_perception.datasets.dataset import UNLABELLED, Dataset
 from bottle_perception.datasets.findings import KINDS, SEVERITIES, Finding
 from bottle_perception.drawing import Mark
 from bottle_perception.reports.figures import Exhibit, gallery, histogram, label_marks, split_rows, spread
@@ -44,6 +44,8 @@ def write_audit_report(folder: Path, result: Audit, pictures: int = PICTURES) ->
     lines = [f"{KINDS[kind].severity:>9}  {kind} ({len(found)}). {KINDS[kind].cost}" for kind, found in kinds.items()]
     if result.severities["error"]:
         lines.append(f"The first error: {exhibit(dataset, result.findings[0])[0]}")
+    if not dataset.labelled:
+        lines.append(UNLABELLED)
     if likely := sum(suspect.score >= 0.5 for suspect in result.suspects):
         lines.append(f"Suspect, with a score of 0.5 or more: {counted(likely, 'label')}.")
     return "\n".join([verdict, *lines])

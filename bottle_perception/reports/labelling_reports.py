@@ -63,7 +63,9 @@ def write_diff_report(result: Diffed) -> str:
         Section("Boxes that both versions have", "The area ratio is the new over the old.", [fit]),
         Section("The old labels, scored as predictions of the new", table=[s["old_as_predictions"]]),
         Section("Boxes by class", table=s["per_class"]),
-        Section("Contact sheets", f"sheets/ has all {len(result.sheets)}.", pictures=sheets, legend=("old", "new")),
+        Section(
+            "Contact sheets", f"sheets/ has all {len(result.sheets)}.", pictures=sheets, legend=("old", "new", "label")
+        ),
     ]
     lines = [] if s["accepted"] is None else [f"The votes accepted {s['accepted']} of {len(s['changes'])} changes."]
     return write_sections(result.folder, "Label changes", " ".join([verdict, *lines]), warnings, sections)

@@ -26,6 +26,7 @@ def write_report(folder: Path, summary: dict[str, Any], recording: Recording | N
     keys = ("frame", "detections", "latency_ms", "max_confidence")
     cells = (row[key] for row in read_table(folder, "frames") for key in keys)
     numbers, counts, latencies, best = np.fromiter(cells, float).reshape(-1, len(keys)).T
+    skipped = np.fromiter((row["frame"] for row in read_table(folder, "skipped")), float)
     errors = Counter(int(row["frame"]) for row in read_table(folder, "matches") if row["kind"] != "true_positive")
     doubts = dict(zip(numbers[counts > 0].astype(int).tolist(), 1 - best[counts > 0], strict=True)) if recording else {}
     worst = _spread(dict(errors) or doubts, max(1, summary["frames_read"] // (4 * PICTURES)))
@@ -37,6 +38,7 @@ def write_report(folder: Path, summary: dict[str, Any], recording: Recording | N
         warnings=list(warnings(summary)),
         figures=FIGURES,
         detections=chart(numbers, counts, summary["frames_read"]),
+        skipped=chart(skipped, np.ones(len(skipped)), summary["frames_read"])._replace(top=1),
         latency=chart(numbers, latencies, summary["frames_read"]),
         pictures=_pictures(folder, "matches" if errors else "detections", worst, recording) if recording else [],
         has_errors=bool(errors),

@@ -17,6 +17,7 @@ LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 )
+LEAST_MAP50 = 0.05
 RULE = (
     "On validation, the paired 95% interval of a model's gap in mAP50-95 to the leader must lie above -{margin}. "
     "Of those models, the smallest that exports wins. Sizes within 10% are equal, and then the fastest wins."
@@ -71,7 +72,13 @@ def latex(rows: Rows) -> str:
     return "\n".join([start, r"\hline", lines[0], r"\hline", *lines[1:], r"\hline", r"\end{tabular}", ""])
 
 
+def has_learnt(study: dict[str, Any]) -> bool:
+    return any((row["scores"]["val"]["map50"]["mean"] or 0) >= LEAST_MAP50 for row in study["models"])
+
+
 def _warnings(study: dict[str, Any]) -> Iterator[str]:
+    if study["models"] and not has_learnt(study):
+        yield f"No model reaches a mAP50 of {LEAST_MAP50}, so none is of use. Train for longer, or from weights."
     if study["scored_on"] == "val":
         yield "There is no test split. These scores are from the images that chose each checkpoint."
     for name, data in study["datasets"].items():

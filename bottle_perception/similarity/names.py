@@ -78,7 +78,10 @@ def order_by_file(path: Path, dataset: Dataset) -> Order:
     order = Order(*np.full((2, len(dataset.samples)), -1))
     groups: dict[str, int] = {}
     for line, row in read_csv(path, ("image", "group")):
-        parts = PureWindowsPath(row["image"]).parts
+        if row.get("split") == "dropped":
+            continue
+        # A `split.csv` also names each image's copy.
+        parts = PureWindowsPath(row["file" if row.get("file", "").casefold() in known else "image"]).parts
         tails = ("/".join(parts[start:]).casefold() for start in range(len(parts)))
         if not (images := next(filter(None, map(known.get, tails)), [])):
             raise InputError(

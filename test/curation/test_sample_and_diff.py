@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from bottle_perception.datasets.formats import read_sound
+from bottle_perception.datasets.images import read_image
+from bottle_perception.drawing import GREEN, YELLOW
 from bottle_perception.files import shipped
 from support.datasets import audited, describe, done, put, run, scene
 from support.labelling import export_of
@@ -43,7 +45,10 @@ def test_unreviewed_prelabels_are_never_scored(sampled, drive, tmp_path):
     def replayed(labels):
         return run("replay", drive / "demo.bag", "--annotations", labels, "--out", tmp_path / "run")
 
-    assert "holds no annotations" in replayed(sampled)[1]
+    assert "labelled yet" in replayed(sampled)[1]
+    for verb in ("audit", "fix"):
+        text = run(verb, sampled, "--out", tmp_path / verb)[1]
+        assert ("labelled yet" in text, "Next" in text) == (True, False)
     zipfile.ZipFile(sampled / "cvat.zip").extractall(tmp_path / "cvat")
     assert "only a model's pre-labels" in replayed(tmp_path / "cvat")[1]
     first = min((tmp_path / "cvat/obj_train_data").iterdir())
@@ -61,7 +66,8 @@ def test_an_export_goes_back_into_every_verb(sampled, drive, tmp_path):
 
 def test_a_swayed_labeller_shows(sampled, drive, tmp_path):
     folder = export_of(shutil.copytree(sampled, tmp_path / "frames"), drive / "labels", nudging=True)
-    assert "swayed the labeller" in done("evaluate", "--truth", folder, "--model", MODEL, "--out", tmp_path / "e")
+    text = done("evaluate", "--truth", folder, "--model", MODEL, "--out", tmp_path / "e")
+    assert ("swayed the labeller" in text, "3 groups (time blocks)" in text) == (True, True)
 
 
 def test_tasks_that_nobody_submitted_are_no_truth(sampled, tmp_path):
@@ -131,3 +137,11 @@ def test_a_sheet_holds_fifty_crops(tmp_path):
     done("diff", describe(tmp_path / "old"), describe(tmp_path / "new"), "--out", tmp_path / "d")
     assert [row["sheet"] for row in rows(tmp_path / "d", "votes")] == ["1"] * 50 + ["2"]
     assert len(list((tmp_path / "d/sheets").iterdir())) == 2
+
+
+def test_a_removed_second_box_is_shown_beside_the_one_that_stays(tmp_path):
+    for version, second in {"old": "0 .5 .5 .4 .4", "new": ""}.items():
+        put(tmp_path / version, "a", np.zeros((120, 160, 3), np.uint8), f"0 .5 .5 .25 .25\n{second}")
+    done("diff", tmp_path / "old", tmp_path / "new", "--out", tmp_path / "out")
+    sheet = read_image(tmp_path / "out/sheets/sheet_001.jpg").rgb
+    assert min((np.abs(sheet - np.array(colour)).max(axis=2) < 70).sum() for colour in (GREEN, YELLOW)) > 100

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from bottle_perception.datasets.formats import read_dataset, read_sound
-from bottle_perception.similarity.names import order_by_names
+from bottle_perception.similarity.names import order_by_file, order_by_names
 from bottle_perception.similarity.survey import looks_of
 from support.datasets import ROW, describe, done, pan, put, run, scene
 from support.runs import rows
@@ -106,6 +106,8 @@ def test_roboflows_copies_stay_together_however_they_look(tmp_path):
         put(tmp_path / "in", f"train/IMG_{number // 2}_jpg.rf.a{number}", scene(number))
     done("split", describe(tmp_path / "in"), "--no-embeddings", "--out", tmp_path / "out")
     assert len({(row["image"].partition(".rf.")[0], row["split"]) for row in rows(tmp_path / "out", "split")}) == 30
+    order = order_by_file(tmp_path / "out/split.csv", read_sound(tmp_path / "out"))
+    assert min(order.recording) == 0 < max(order.recording) < 30
 
 
 def test_diff_pairs_no_other_videos_frame_and_counts_equal_vote_headings(tmp_path):

@@ -27,4 +27,5 @@ def test_the_reports_of_models(ultralytics, browser, tmp_path):
     }.items():
         done(verb, *options, "--out", tmp_path / verb)
         assert HOSTILE in opened(browser, tmp_path / verb, verdict) or verb == "train"
+    assert "none is of use" in browser.find_element("tag name", "body").text
     assert min(browser.execute_script("return [...document.images].map(image => image.naturalWidth)")) > 1000

@@ -43,7 +43,9 @@ class Audit(NamedTuple):
 
     @property
     def remedy(self) -> str:
-        """The verb to run next."""
+        """The verb to run next, or none before anything is labelled."""
+        if not self.dataset.labelled:
+            return ""
         kinds = {finding.kind for finding in self.findings}
         if any(KINDS[kind].severity == "error" and KINDS[kind].action != "move" for kind in kinds):
             return "fix"

@@ -28,7 +28,8 @@ ANSWERS = {
 
 
 def write_sheets(difference: Difference, folder: Path) -> list[Path]:
-    versions, changes = (("old", difference.old.boxes()[0]), ("new", difference.new.boxes()[0])), difference.changes
+    (now, now_in), changes = difference.new.boxes(), difference.changes
+    versions = ("old", difference.old.boxes()[0]), ("new", now)
 
     def write(numbers: Sequence[int]) -> Path:
         sheet = np.full((-(-len(numbers) // COLUMNS) * (CELL + CAPTION), COLUMNS * CELL, 3), 255, np.uint8)
@@ -37,7 +38,11 @@ def write_sheets(difference: Difference, folder: Path) -> list[Path]:
             boxes = [
                 (name, all_boxes, row) for (name, all_boxes), row in zip(versions, change[3:5], strict=True) if row >= 0
             ]
-            crop = _crop(difference.old.samples[change.image].image, [Mark(n, b.xyxy[row]) for n, b, row in boxes])
+            # Without the labels that stay, a second box on an object would look like its only one.
+            rows = range(*now_in.searchsorted([change.image, change.image + 1]))
+            others = [Mark("label", now.xyxy[row]) for row in rows if row != change.new]
+            marks = [Mark(name, all_boxes.xyxy[row]) for name, all_boxes, row in boxes]
+            crop = _crop(difference.old.samples[change.image].image, marks, others)
             sheet[top : top + crop.shape[0], left : left + crop.shape[1]] = crop
             classes = " > ".join(dict.fromkeys(difference.old.names[b.classes[row]] for _, b, row in boxes))
             for line, text in enumerate((f"{number + 1} {change.kind}", classes[:22])):
@@ -113,7 +118,7 @@ def applied(difference: Difference, accepted: set[str]) -> Dataset:
     return difference.old.having([*samples, *difference.only_old, *difference.only_new])
 
 
-def _crop(image: Path, marks: list[Mark]) -> np.ndarray:
+def _crop(image: Path, marks: list[Mark], others: list[Mark]) -> np.ndarray:
     try:
         rgb = read_image(image).rgb
     except InputError:  # The boxes alone still show the change.
@@ -122,5 +127,5 @@ def _crop(image: Path, marks: list[Mark]) -> np.ndarray:
     corners = np.array([mark.xyxy for mark in marks]).reshape(-1, 2).clip(0, 1) * size
     centre, reach = (corners.min(axis=0) + corners.max(axis=0)) / 2, max(np.ptp(corners, axis=0).max() * 0.75, 16)
     (x1, y1), (x2, y2) = (centre - reach).clip(0).astype(int), (centre + reach).astype(int)
-    shifted = [mark._replace(xyxy=mark.xyxy * np.tile(size, 2) - (x1, y1, x1, y1)) for mark in marks]
+    shifted = [mark._replace(xyxy=mark.xyxy * np.tile(size, 2) - (x1, y1, x1, y1)) for mark in others + marks]
     return drawn(Picture(rgb[y1:y2, x1:x2]), shifted, CELL - 4)
