@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import threading
 import zipfile
@@ -34,22 +35,22 @@ class Torch:
     head: SparseHead | None = None
 
     def __init__(self, network: Any, device: str, to_array: Callable[[Any, Shape], np.ndarray]) -> None:
-        import torch
-
         self.network, self._device, self._to_array = network.float().eval().to(device), device, to_array
-        self._lock = threading.Lock()  # A head keeps the anchors of the last shape that it saw.
+        self._local, self.workers = threading.local(), 1
         self.description = f"PyTorch on {'CUDA' if device == 'cuda' else 'the CPU'}"
-        torch.set_num_threads(usable_cores())
 
     def slot(self, shape: Shape) -> Slot:
         import torch
 
-        canvas = np.zeros((*shape, 3), np.uint8)
+        if not hasattr(self._local, "network"):  # A head keeps the anchors of the last shape that it saw.
+            self._local.network = copy.deepcopy(self.network)
+        torch.set_num_threads(max(1, usable_cores() // self.workers))
+        network, canvas = self._local.network, np.zeros((*shape, 3), np.uint8)
 
         def run() -> list[np.ndarray]:
-            with self._lock, torch.no_grad():
-                planes = torch.from_numpy(canvas).to(self._device).permute(2, 0, 1)[None].contiguous()
-                return [self._to_array(self.network(planes / 255), shape)]
+            with torch.no_grad():
+                planes = torch.from_numpy(canvas).to(self._device).unsqueeze(0).permute(0, 3, 1, 2)  # Channels last.
+                return [self._to_array(network(planes / 255), shape)]
 
         return Slot(canvas, run)
 
@@ -103,6 +104,7 @@ class Checkpoint(Detector):
             vision = any(name.startswith(f"{VISION_MARK}/") for name in archive.namelist())
         load = self._torchscript if path.suffix.lower() != ".pt" else self._vision if vision else self._ultralytics
         loaded, self._torch = load(path, device)
+        self._torch.workers = workers
         return loaded, self._torch
 
     def _ultralytics(self, path: Path, device: str) -> tuple[Model, Torch]:

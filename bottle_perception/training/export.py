@@ -16,6 +16,7 @@ from bottle_perception.detection.backends.backend import UnavailableError
 from bottle_perception.detection.detector import Detector
 from bottle_perception.detection.model import Shape
 from bottle_perception.detection.parity import CONFIDENCE, TOLERANCES
+from bottle_perception.detection.workers import lossless_workers
 from bottle_perception.errors import InputError
 from bottle_perception.files import sha256, write_json
 from bottle_perception.outputs import output_folder
@@ -29,6 +30,7 @@ from bottle_perception.training.trial import Trial
 FORMAT_VERSION = 1
 OPSET = 17  # Old enough for the runtimes of JetPack 6.
 CAMERA = (720, 1280)
+OPTIONS = CONFIDENCE, None, "cpu", lossless_workers()  # Of the detector that an export is checked against.
 
 
 class Exported(NamedTuple):
@@ -79,12 +81,12 @@ def _open(model: Path, formats: Sequence[str], size: int | None) -> Detector:
     if size is not None and (not 32 <= size <= 4096 or size % 32):
         raise InputError(f"An image size of {size} cannot be exported. Give a multiple of 32, up to 4096.")
     if model.suffix.lower() == ".pt":
-        if (source := Checkpoint(model, CONFIDENCE, None, "cpu", size=size)).family != "yolo":
+        if (source := Checkpoint(model, *OPTIONS, size=size)).family != "yolo":
             raise InputError(f"{model}: is of the family {source.family}, and the robot runs only YOLO models.")
         return source
     if model.suffix.lower() != ".onnx" or size or {"onnx", "torchscript"} & {*formats}:
         raise InputError(f"{model}: give the .pt. An .onnx can only be given another precision, or made an engine.")
-    return Detector(model, CONFIDENCE, None, "cpu")
+    return Detector(model, *OPTIONS)
 
 
 def _make(kind: str, source: Detector, canvas: Shape | None, trial: Trial, scratch: Path) -> dict[str, Any]:
@@ -95,10 +97,10 @@ def _make(kind: str, source: Detector, canvas: Shape | None, trial: Trial, scrat
     if isinstance(source, Checkpoint):
         if kind == "torchscript" or not plain.exists():
             _trace(source, "torchscript" if kind == "torchscript" else "onnx", canvas, scratch)
-        reference = Checkpoint(source.path, CONFIDENCE, None, "cpu", canvas=canvas) if canvas else source
+        reference = Checkpoint(source.path, *OPTIONS, canvas=canvas) if canvas else source
     else:
         onnx.save(engines.fixed_shape(onnx.load(source.path), canvas) if canvas else onnx.load(source.path), plain)
-        reference = Detector(plain, CONFIDENCE, None, "cpu")
+        reference = Detector(plain, *OPTIONS)
     network = target.with_suffix(".onnx")
     if level == "fp16":
         precision.to_fp16(plain, network)
@@ -107,7 +109,7 @@ def _make(kind: str, source: Detector, canvas: Shape | None, trial: Trial, scrat
     if engine := kind.startswith("tensorrt"):
         assert canvas
         engines.build_engine(network, canvas, target)
-    exported = open_detector(target, CONFIDENCE, None, "tensorrt" if engine else "cpu")
+    exported = open_detector(target, CONFIDENCE, None, "tensorrt" if engine else "cpu", lossless_workers())
     row = trial.parity(reference, exported, TOLERANCES[level], canvas)
     if engine and not row["missed"] and not isinstance(source, Checkpoint):
         engines.keep_engine(source.path, network, target, trial.pictures(max(exported.fit(CAMERA).canvas)))

@@ -11,6 +11,7 @@ from bottle_perception.datasets.formats import output_beside
 from bottle_perception.datasets.handover import write_handover
 from bottle_perception.datasets.yolo.writer import write_yolo
 from bottle_perception.detection.detector import DEFAULT_CONFIDENCE
+from bottle_perception.detection.workers import lossless_workers
 from bottle_perception.errors import InputError
 from bottle_perception.evaluation.predictions import detect_all
 from bottle_perception.similarity.survey import looks_of
@@ -39,7 +40,11 @@ def relabel(
         for number in range(1, ROUNDS + 1):
             # No score is reported, so a leak does no harm, and images without labels are what this is for.
             best = train(_for_training(current), folder / f"round{number}", model, settings, ("errors", "leaks"))
-            found = zip(source.samples, detect_all(open_detector(best, confidence), source.samples), strict=True)
+            found = zip(
+                source.samples,
+                detect_all(open_detector(best, confidence, None, "auto", lossless_workers()), source.samples),
+                strict=True,
+            )
             current = source.having(
                 sample._replace(labels=boxes.above(confidence), lines=(), areas=None, model_labelled=True)
                 for sample, (boxes, _) in found

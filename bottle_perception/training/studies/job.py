@@ -41,6 +41,8 @@ def run_job(folder: Path) -> str | None:
 
 def _work(folder: Path, spec: dict[str, Any]) -> None:
     from bottle_perception.datasets.formats import read_dataset
+    from bottle_perception.detection.detector import DEFAULT_CONFIDENCE
+    from bottle_perception.detection.workers import lossless_workers
     from bottle_perception.evaluation.predict import coco_results
     from bottle_perception.evaluation.predictions import detect_all
     from bottle_perception.training.checkpoints import Checkpoint
@@ -56,7 +58,8 @@ def _work(folder: Path, spec: dict[str, Any]) -> None:
         resume(place)
     for copy in ("data", "fit"):  # A study has many runs.
         shutil.rmtree(place / copy, ignore_errors=True)
-    detector, sound = Checkpoint(place / "best.pt"), cache(lambda path: usable(read_dataset(path)))
+    detector = Checkpoint(place / "best.pt", DEFAULT_CONFIDENCE, None, "auto", lossless_workers())
+    sound = cache(lambda path: usable(read_dataset(path)))
     for key, (path, split) in spec["sets"].items():
         if not (file := folder / f"{key}.json").exists():
             part = sound(path).having(s for s in sound(path).samples if split in (s.split, "all"))
