@@ -20,6 +20,7 @@ from bottle_perception.nodes.transport import stay_on_localhost
 HERE = Path(__file__).resolve().parent
 MODEL, WEIGHTS = shipped("models", "bottle.onnx"), shipped("models", "bottle.pt")
 SIZE = 640
+PRODUCT = [sys.executable, "-m", "bottle_perception"]
 
 
 def script(name, *arguments):
@@ -89,7 +90,7 @@ def seconds(command, **options):
 def verb(scratch, *arguments):
     """A command of the product, and the new folder that it writes into."""
     out = Path(tempfile.mkdtemp(dir=scratch))
-    return [sys.executable, "-m", "bottle_perception", *map(str, arguments), "--out", str(out)], out
+    return [*PRODUCT, *map(str, arguments), "--out", str(out)], out
 
 
 def made_once(folder, *commands):
@@ -110,13 +111,12 @@ def peers(args):
 
 def shipped_split(args):
     """The data of the shipped model, by the recipe in its README."""
-    product = [sys.executable, "-m", "bottle_perception"]
     sources = [args.data / name for name in ("ground_bottles", "floating_bottles", "cones_video/valid")]
     classes = [f"--map={pair}" for pair in ("HDPE=bottle", "PET=bottle", "Can=", "cone=", "cube=")]
     steps = (
         script("../models/make_beaches.py", "{}/beaches"),
-        [*product, "merge", *sources, "{}/beaches", *classes, "--out", "{}/merged"],
-        [*product, "split", "{}/merged", "--val", 0.08, "--test", 0.12, "--out", "{}/split"],
+        [*PRODUCT, "merge", *sources, "{}/beaches", *classes, "--out", "{}/merged"],
+        [*PRODUCT, "split", "{}/merged", "--val", 0.08, "--test", 0.12, "--out", "{}/split"],
     )
     return made_once(args.work / "shipped", *steps) / "split"
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from common import (
     HERE,
+    PRODUCT,
     SIZE,
     WEIGHTS,
     in_turns,
@@ -80,7 +81,7 @@ def whole_replay(args, scratch):
                 sys.exit(f"Failed: {processes[-1].args}")
             return time.perf_counter() - start
 
-    command = [sys.executable, "-m", "bottle_perception", "replay", args.recording, "--out"]
+    command = [*PRODUCT, "replay", args.recording, "--out"]
     contenders = {
         "peer": lambda out: [script("sdk_replay.py", args.recording, WEIGHTS, f"{out}/boxes.csv")],
         "without ROS": lambda out: [[*command, out]],

@@ -9,7 +9,7 @@ import sys
 import tempfile
 import time
 
-from common import MODEL, WEIGHTS, made_once, replay_nodes, run_parts, script, seconds
+from common import MODEL, PRODUCT, WEIGHTS, made_once, replay_nodes, run_parts, script, seconds
 from page import goal, record
 
 SIZES = ((1600, 1300), (16_000, 13_000))  # Images and frames.
@@ -46,7 +46,7 @@ def commands_of(name):
         return replay_nodes("bag", name, "annotations")
     if name == "api":
         return [[sys.executable, "-c", API]]
-    return [[sys.executable, "-m", "bottle_perception", *shlex.split(STEPS[name][1]), "--out", name]]
+    return [[*PRODUCT, *shlex.split(STEPS[name][1]), "--out", name]]
 
 
 def cost(commands, folder, cache):
@@ -94,7 +94,7 @@ def step(name):
 
 def start_up(args, scratch):
     def best(*words):
-        return min(seconds([sys.executable, "-m", "bottle_perception", *words], cwd=scratch) for _ in range(3))
+        return min(seconds([*PRODUCT, *words], cwd=scratch) for _ in range(3))
 
     record("start", "`--help`", f"{(took := best('--help')):.2f} s", goal("0.3 s", took <= 0.3))
     record("start", "`doctor`", f"{best('doctor'):.1f} s", "")

@@ -23,9 +23,8 @@ _SPLIT_NAME = re.compile(
     r"(?:(?:instances|annotations|obj)_)?(train(?:ing)?|val(?:id|idation)?|test(?:ing)?)(?:_data|_?\d+)?", re.IGNORECASE
 )
 _ROLE_NAME = re.compile(r"images?|imgs?|jpegimages|data|default|fold\d+", re.IGNORECASE)
-_NUMBERED_RUN = re.compile(
-    r"(?!fold)[a-z_]+\d{1,3}", re.IGNORECASE
-)  # `test2` is a recording too, and `val2017` is not.
+# `test2` is a recording too, and `val2017` is not.
+_NUMBERED_RUN = re.compile(r"(?!fold)[a-z_]+\d{1,3}", re.IGNORECASE)
 
 
 class Sample(NamedTuple):

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 
+from bottle_perception.boxes import Boxes
 from bottle_perception.datasets.dataset import Dataset, Sample
 from bottle_perception.datasets.findings import Finding
 from bottle_perception.datasets.images import image_size
@@ -47,12 +50,11 @@ def misfits(dataset: Dataset) -> Iterator[Finding]:
 
 def labelled_twice(dataset: Dataset) -> Iterator[Finding]:
     """Two entries lead to one file when the other's image is absent, and only their names are alike."""
-    entries: dict[object, list[int]] = {}
+    entries: dict[Path, dict[int, Boxes]] = defaultdict(dict)
     for index, sample in enumerate(dataset.samples):
         if sample.labels is not None:
-            entries.setdefault(sample.image, []).append(index)
-    for indices in (indices for indices in entries.values() if len(indices) > 1):
-        versions = [dataset.samples[index].labels for index in indices]
-        if len({(v.xyxy.round(4).tobytes(), v.classes.tobytes()) for v in versions if v is not None}) > 1:
-            detail = f"is what {len(indices)} entries with other boxes lead to. Is an image of that name missing?"
-            yield from (Finding("bad_annotation", dataset.samples[n].image, None, detail, n) for n in indices)
+            entries[sample.image][index] = sample.labels
+    for image, versions in entries.items():
+        if len(versions) > 1 and len({(v.xyxy.round(4).tobytes(), v.classes.tobytes()) for v in versions.values()}) > 1:
+            detail = f"is what {len(versions)} entries with other boxes lead to. Is an image of that name missing?"
+            yield from (Finding("bad_annotation", image, None, detail, index) for index in versions)

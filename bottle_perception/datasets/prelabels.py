@@ -56,7 +56,7 @@ def flagged(dataset: Dataset) -> Dataset:
 def with_prelabels(dataset: Dataset) -> Dataset:
     """Where nobody has labelled a folder that `sample` wrote, its pre-labels stand in."""
     names, made = _read_marker(dataset.root)
-    if not made or any(sample.labels is not None for sample in dataset.samples):
+    if not made or dataset.labelled:
         return dataset
     samples = [s._replace(labels=made.get(plain_stem(s.image.stem), [None])[0]) for s in dataset.samples]
     return Dataset(names, [sample._replace(model_labelled=True) for sample in samples], dataset.root)

@@ -69,7 +69,7 @@ def in_truths_classes(
     found: Predictions, dataset: Dataset, renames: Mapping[str, str]
 ) -> tuple[list[Boxes], list[int]]:
     """The boxes of the classes that both sides have, numbered as the truth's, and the truth's classes to score."""
-    if all(sample.labels is None for sample in dataset.samples):
+    if not dataset.labelled:
         raise InputError(f"{dataset.root}: has no labelled image. Pre-labels are no labels until they are submitted.")
     names = [renames.get(name.casefold(), name) for name in found.names]
     distinct = list(dict.fromkeys(name.casefold() for name in names if name))

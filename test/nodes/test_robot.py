@@ -82,7 +82,7 @@ def test_the_graph_outlives_its_camera_and_its_detector(graph, drive, tmp_path):
     assert logger.wait(20) == 0
     summary = assert_valid(tmp_path)
     assert (summary["status"], summary["frames_dropped"] > 0) == ("complete", True)
-    assert np.mean([bool(row["z"]) for row in rows(tmp_path, "detections")]) > 0.25
+    assert np.mean([bool(row["z"]) for row in rows(tmp_path, "detections")]) > 0.5
 
 
 def test_a_drivers_compressed_topics_and_the_visualizer(graph, beach, tmp_path):
